@@ -1,0 +1,133 @@
+"""Checks a user's own arrays and describes them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedjax_cvd.data import splits, storage
+from fedjax_cvd.data.description import RECORD_COLUMNS, Description, TaskName
+from fedjax_cvd.errors import UserError, unknown
+
+MAX_CLASSES = 10_000
+_NARROW_TYPES = (np.float16, np.float32, np.int8, np.uint8, np.int16, np.uint16)
+
+
+def describe(
+    inputs: ArrayLike,
+    targets: ArrayLike,
+    sites: ArrayLike | None,
+    split: ArrayLike | None,
+    labels: Sequence[str] | None,
+    task: TaskName | None,
+    patients: ArrayLike | None,
+    attributes: Mapping[str, ArrayLike],
+) -> tuple[Description, dict[str, np.ndarray], dict[str, Any]]:
+    """The description, arrays and records for `Federation.from_arrays`, which documents the arguments."""
+    arrays = {"inputs": _checked_inputs(inputs)}
+    count = len(arrays["inputs"])
+    task, names, arrays["targets"] = _checked_targets(_per_example("targets", targets, count), labels, task)
+    label_names = np.array(names, object)
+    if task == "segmentation":
+        if arrays["inputs"].shape[:-1] != arrays["targets"].shape:
+            raise UserError(f"Masks {arrays['targets'].shape} do not fit inputs {arrays['inputs'].shape}.")
+        arrays["annotated"] = np.ones((count, len(names)), bool)
+    bits = arrays.get("annotated", arrays["targets"])
+    if taken := set(attributes) & set(RECORD_COLUMNS):
+        raise UserError(f"An attribute cannot be named {taken.pop()!r}.")
+
+    site = _text("sites", np.full(count, "all") if sites is None else sites, count)
+    patient = _text("patients", np.arange(count) if patients is None else patients, count)
+    if split is None:
+        split = splits.default_split(site, patient, bits if bits.ndim == 1 else None)
+    records = {
+        "site": site,
+        "record": np.arange(count),
+        "patient": patient,
+        "split": _text("split", split, count),
+        "labels": label_names[bits] if bits.ndim == 1 else [";".join(label_names[row > 0]) for row in bits],
+        **{name: _text(name, values, count) for name, values in attributes.items()},
+    }
+    description = Description(
+        kind="arrays",
+        name="arrays",
+        task=task,
+        labels=names,
+        sites=tuple(dict.fromkeys(site.tolist())),
+        scaling="standard" if arrays["inputs"].ndim == 2 else "none",
+    )
+    return description, arrays, records
+
+
+def _per_example(name: str, values: ArrayLike, count: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape[:1] != (count,):
+        raise UserError(f"{name} has shape {array.shape}, but there are {count:,} inputs.")
+    return array
+
+
+def _text(name: str, values: ArrayLike, count: int) -> np.ndarray:
+    array = _per_example(name, values, count)
+    if array.ndim != 1:
+        raise UserError(f"{name} must hold one value per example, not shape {array.shape}.")
+    return array.astype(str)
+
+
+def _checked_inputs(inputs: ArrayLike) -> np.ndarray:
+    try:
+        array = np.asarray(inputs)
+        array = array if array.dtype in _NARROW_TYPES else array.astype(np.float32)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"inputs must be one array of numbers: {error}") from error
+    if array.ndim < 2 or not array.size:
+        raise UserError(f"inputs must have one row per example and channels last, not shape {array.shape}.")
+    for rows in storage.blocks(array):
+        bad = np.isinf(array[rows]) if array.ndim == 2 else ~np.isfinite(array[rows])
+        if bad.any():
+            raise UserError(
+                f"inputs[{rows.start + np.argwhere(bad)[0, 0]}] is not finite. Mend or remove it."
+            )
+    return array
+
+
+def _checked_targets(
+    targets: np.ndarray, labels: Sequence[str] | None, task: TaskName | None
+) -> tuple[TaskName, tuple[str, ...], np.ndarray]:
+    if task is not None and task not in get_args(TaskName):
+        raise unknown("task", task, get_args(TaskName))
+    if targets.shape[1:] == (1,) and task != "multilabel":
+        targets = targets[:, 0]
+    names = None if labels is None else tuple(map(str, labels))
+    if targets.dtype.kind in "OUS" and targets.ndim == 1:
+        names, targets = _number_classes(targets, names)
+    if targets.dtype.kind not in "biuf" or not np.all((targets >= 0) & (targets % 1 == 0)):
+        raise UserError("targets must be class names, or whole numbers from 0 with none missing.")
+    if targets.ndim == 2 and targets.max() > 1:
+        raise UserError("Targets of shape (N, labels) must be 0 or 1.")
+    needed = targets.shape[1] if targets.ndim == 2 else int(targets.max()) + 1
+    if needed > (256 if targets.ndim > 2 else MAX_CLASSES):
+        raise UserError(f"targets imply {needed:,} classes; the limit is {MAX_CLASSES:,}, or 256 in masks.")
+    names = names or tuple(map(str, range(needed)))
+    if len(names) < needed or (targets.ndim == 2 and len(names) != needed):
+        raise UserError(f"There are {len(names)} label names for {needed} labels.")
+    if targets.ndim != 2 and len(names) < 2:
+        raise UserError("targets hold a single class, so there is nothing to learn.")
+    fitting: list[TaskName] = ["multilabel"] if targets.ndim == 2 else ["segmentation"]
+    if targets.ndim == 1:
+        fitting = ["binary", "multiclass"] if len(names) == 2 else ["multiclass"]
+    if task is not None and task not in fitting:
+        raise UserError(f"Targets of shape {targets.shape} with {len(names)} labels are not a {task} task.")
+    return task or fitting[0], names, targets.astype(np.int32 if targets.ndim == 1 else np.uint8)
+
+
+def _number_classes(targets: np.ndarray, names: tuple[str, ...] | None) -> tuple[tuple[str, ...], np.ndarray]:
+    if missing := [
+        row for row, value in enumerate(targets) if value is None or value != value or value == ""
+    ]:
+        raise UserError(f"targets[{missing[0]}] is missing. Remove that example.")
+    found, numbers = np.unique(targets.astype(str), return_inverse=True)
+    names = names or tuple(found.tolist())
+    if strays := set(found.tolist()) - set(names):
+        raise unknown("label", strays.pop(), names)
+    return names, np.array([names.index(name) for name in found])[numbers]

@@ -1,0 +1,52 @@
+"""What is known of a federation besides its arrays and records."""
+
+import dataclasses
+from typing import Any, Literal
+
+TaskName = Literal["binary", "multiclass", "multilabel", "segmentation"]
+RECORD_COLUMNS = ("site", "record", "patient", "split", "labels")
+SPLITS = ("train", "validation", "test", "external")
+ALL_SITES = "GLOBAL"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Description:
+    """The content of a federation's manifest.
+
+    Attributes:
+        kind: The `--dataset` that made it, or `arrays`.
+        name: Heads every result, so it names any variant of the data, such as a feature set.
+        task: Fixes the form of the `targets` array: class numbers `(N,)` for `binary` and `multiclass`,
+            bits `(N, labels)` for `multilabel`, class numbers `(N, H, W)` for `segmentation`, which
+            also has the bits `annotated`, `(N, labels)`.
+        labels: Label names in output order. In a binary task the second is the positive one.
+        sites: Site names in client order.
+        preprocessing: All that the reader needs to treat a new raw file alike, as JSON values.
+        features: For tables, the name of each input column.
+        scaling: The scaling that runs fit on their training rows unless told otherwise.
+        skipped: The number of raw records left out, by reason.
+        notes: What the user should know about how the files were read.
+        benchmark: The published benchmark that this data equals in full, if any. Published scores are
+            shown only beside such data.
+    """
+
+    kind: str
+    name: str
+    task: TaskName
+    labels: tuple[str, ...]
+    sites: tuple[str, ...]
+    preprocessing: dict[str, Any] = dataclasses.field(default_factory=dict)
+    features: tuple[str, ...] = ()
+    scaling: Literal["none", "standard", "per-site"] = "none"
+    skipped: dict[str, int] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    simulated: bool = False
+    benchmark: str | None = None
+
+    @classmethod
+    def from_manifest(cls, manifest: dict[str, Any]) -> "Description":
+        known = {
+            field.name: manifest[field.name] for field in dataclasses.fields(cls) if field.name in manifest
+        }
+        values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in known.items()}
+        return cls(**values)

@@ -1,0 +1,163 @@
+"""Examples from several sites, stored once each, with one record per example."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedjax_cvd import files
+from fedjax_cvd.data import arrays as user_arrays
+from fedjax_cvd.data import storage
+from fedjax_cvd.data.description import SPLITS, Description, TaskName
+from fedjax_cvd.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Federation:
+    """A data set spread over sites.
+
+    Attributes:
+        arrays: `inputs` (channels last, unscaled, in their narrow type), `targets`, and any more that the
+            task needs. Row `i` of each belongs to record `i`.
+        records: Columns of text: `site`, `record`, `patient`, `split`, `labels`, then attributes.
+        fingerprint: A digest of everything that a result can depend on.
+        path: The folder it was loaded from, if any.
+    """
+
+    description: Description
+    arrays: Mapping[str, np.ndarray]
+    records: Mapping[str, np.ndarray]
+    fingerprint: str
+    path: Path | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        sites: ArrayLike | None = None,
+        *,
+        split: ArrayLike | None = None,
+        labels: Sequence[str] | None = None,
+        task: TaskName | None = None,
+        patients: ArrayLike | None = None,
+        attributes: Mapping[str, ArrayLike] | None = None,
+        name: str = "arrays",
+        simulated: bool = False,
+    ) -> "Federation":
+        """Makes a federation in memory.
+
+        Args:
+            inputs: `(N, features)`, `(N, time, channels)` or `(N, height, width, channels)`. Only the
+                first form may hold NaN for missing values, and only it is standardised by default.
+            targets: `(N,)` class numbers or names, `(N, labels)` bits, or `(N, height, width)` masks.
+            sites: Each example's site. By default there is one.
+            split: Each example's `train`, `validation`, `test` or `external`. By default a fifth of each
+                site's patients is held out for testing, the same fifth every time.
+            labels: Names for the class numbers or the columns of bits.
+            task: By default, what the shape of `targets` implies.
+            patients: Each example's patient. By default every example has its own.
+            attributes: More record columns, such as `age` and `sex`.
+            name: Heads every result.
+            simulated: Marks every result as simulated.
+        """
+        description, arrays, records = user_arrays.describe(
+            inputs, targets, sites, split, labels, task, patients, attributes or {}
+        )
+        description = dataclasses.replace(description, name=name, simulated=simulated)
+        columns = storage.checked_records(description, records, len(arrays["inputs"]))
+        digests = {key: storage.digest_of(array) for key, array in arrays.items()}
+        return cls(description, arrays, columns, storage.fingerprint(description, columns, digests))
+
+    def __len__(self) -> int:
+        return len(self.arrays["inputs"])
+
+    def __repr__(self) -> str:
+        return f"<Federation {self.description.name!r}: {len(self):,} examples at {self.description.sites}>"
+
+    def take(self, rows: ArrayLike | slice) -> dict[str, np.ndarray]:
+        """These rows of every array, with `inputs` as float32."""
+        index = rows if isinstance(rows, slice) else np.asarray(rows)
+        if isinstance(index, np.ndarray) and not index.size:
+            index = index.astype(int)
+        taken = {name: np.array(array[index]) for name, array in self.arrays.items()}
+        return taken | {"inputs": taken["inputs"].astype(np.float32)}
+
+    @functools.cached_property
+    def site_numbers(self) -> np.ndarray:
+        """Each example's position in `description.sites`."""
+        return _positions(self.records["site"], self.description.sites)
+
+    @functools.cached_property
+    def split_numbers(self) -> np.ndarray:
+        """Each example's position in `SPLITS`."""
+        return _positions(self.records["split"], SPLITS)
+
+    @functools.cached_property
+    def label_bits(self) -> np.ndarray:
+        """`(N, labels)`: which labels each example has or, for masks, annotates."""
+        if self.description.task == "segmentation":
+            return np.asarray(self.arrays["annotated"], bool)
+        targets = np.asarray(self.arrays["targets"])
+        if self.description.task == "multilabel":
+            return targets.astype(bool)
+        return targets[:, None] == np.arange(len(self.description.labels))
+
+    def summary(self) -> dict[str, Any]:
+        """The description with each site's sizes and label counts, as `inspect --json` prints it."""
+        sizes: dict[str, dict[str, int]] = {}
+        counts: dict[str, dict[str, list[int]]] = {}
+        splits = [s for n, s in enumerate(SPLITS) if s in ("train", "test") or n in self.split_numbers]
+        for number, site in enumerate(self.description.sites):
+            here = self.site_numbers == number
+            masks = {split: here & (self.split_numbers == SPLITS.index(split)) for split in splits}
+            sizes[site] = {split: int(mask.sum()) for split, mask in masks.items()}
+            counts[site] = {split: self.label_bits[mask].sum(0).tolist() for split, mask in masks.items()}
+        return dataclasses.asdict(self.description) | {
+            "sites": sizes,
+            "label_counts": counts,
+            "input_shape": list(self.arrays["inputs"].shape[1:]),
+            "fingerprint": self.fingerprint,
+        }
+
+    def save(self, out: str | os.PathLike[str]) -> "Federation":
+        """Writes a prepared federation that the commands can use, and opens it."""
+        with storage.Writer(Path(out)) as writer:
+            for rows in storage.blocks(self.arrays["inputs"]):
+                writer.add(**{name: array[rows] for name, array in self.arrays.items()})
+            writer.finish(self.description, self.records)
+        return load(out)
+
+
+def load(folder: str | os.PathLike[str]) -> Federation:
+    """Opens a prepared federation. Its arrays are memory-mapped, not read."""
+    path = Path(folder).expanduser()
+    manifest = files.read_manifest(path, storage.FORMAT, storage.FORMAT_VERSION, "prepare")
+    try:
+        description = Description.from_manifest(manifest)
+        arrays = {name: storage.open_array(path, name, form) for name, form in manifest["arrays"].items()}
+        fingerprint, digests = (
+            manifest["fingerprint"],
+            {k: v["digest"] for k, v in manifest["arrays"].items()},
+        )
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path / 'manifest.json'} is damaged ({error}). Run `prepare` again.") from error
+    records = storage.checked_records(
+        description, files.read_csv(path / "records.csv"), len(arrays["inputs"])
+    )
+    if storage.fingerprint(description, records, digests) != fingerprint:
+        raise UserError(
+            f"records.csv or manifest.json in {path} was changed after `prepare` wrote it. Prepare it again, "
+            "or make a federation with your changes by `Federation.from_arrays`."
+        )
+    return Federation(description, arrays, records, fingerprint, path.resolve())
+
+
+def _positions(column: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    position = {name: number for number, name in enumerate(names)}
+    return np.fromiter(map(position.__getitem__, column), np.int32, len(column))

@@ -1,0 +1,43 @@
+"""The kinds of data that `prepare` reads."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from fedjax_cvd import settings
+from fedjax_cvd.data.federation import Federation, load
+from fedjax_cvd.data.reader import SourcesLike, parse_sources
+from fedjax_cvd.data.storage import Writer
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.registry import Registry
+
+_MODULES = {
+    "fed-ecg": "ecg.fed_ecg",
+    "ecg": "ecg.own",
+    "fed-echo": "echo.fed_echo",
+    "masks": "echo.own",
+    "table": "tables.table",
+    "heart-failure": "tables.heart_failure",
+    "heart-disease": "tables.heart_disease",
+}
+READERS = Registry("data kind", __package__, {kind: f"{m}:read" for kind, m in _MODULES.items()})
+INPUT_READERS = Registry("data kind", __package__, {kind: f"{m}:read_inputs" for kind, m in _MODULES.items()})
+
+
+def prepare(dataset: str, source: SourcesLike, out: str | os.PathLike[str], **options: Any) -> Federation:
+    """Reads raw files and writes a prepared federation.
+
+    Args:
+        dataset: A data kind, such as `fed-ecg`.
+        source: A path, several `[SITE=]PATH` texts, or a mapping of sites to paths.
+        out: A new or empty folder, or an earlier prepared federation to replace.
+        **options: The kind's settings, named as its flags are.
+    """
+    read = READERS[dataset]
+    values = settings.parse_all(settings.settings_of(read), options, dataset)
+    sources = parse_sources(source)
+    if not sources:
+        raise UserError("Say where the files are with --source=PATH or --source=SITE=PATH.")
+    with Writer(Path(out)) as writer:
+        writer.finish(*read(sources, writer, **values))
+    return load(out)

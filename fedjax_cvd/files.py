@@ -1,0 +1,88 @@
+"""How our own JSON and CSV files are written and read."""
+
+import contextlib
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from fedjax_cvd.errors import UserError
+
+PARTIAL = ".partial"
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[str]]:
+    """Opens a text file that takes the place of `path` only once it is whole."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or make the folder again.") from error
+
+
+def read_manifest(folder: Path, kind: str, version: int, made_by: str) -> dict[str, Any]:
+    """The manifest of a folder of this kind, in a format version that this release can read."""
+    path = folder / "manifest.json"
+    manifest = read_json(path) if path.is_file() else None
+    if not isinstance(manifest, dict) or manifest.get("format") != kind:
+        problem = f"is not a {kind}" if folder.exists() else "does not exist"
+        raise UserError(f"{folder} {problem}. Give a folder written by `fedjax-cvd {made_by}`.")
+    found = manifest.get("format_version")
+    if not isinstance(found, int) or found > version:
+        raise UserError(
+            f"{folder} has format version {found}, and this release reads up to {version}. Upgrade fedjax_cvd."
+        )
+    return manifest
+
+
+def as_text(cell: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula. `from_text` undoes it."""
+    return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    with replacing(path) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(as_text, header))
+        writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def read_csv(path: Path) -> dict[str, list[str]]:
+    """The columns of a file written by `write_csv`."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file)
+            columns: dict[str, list[str]] = {from_text(name): [] for name in next(reader, [])}
+            seen: dict[str, str] = {}  # Repeated cells share one string.
+            for row in reader:
+                for column, cell in zip(columns.values(), row, strict=True):
+                    column.append(seen.get(cell) or seen.setdefault(cell, from_text(cell)))
+    except (OSError, ValueError, csv.Error) as error:
+        raise UserError(f"{path} is missing or damaged ({error}).") from error
+    return columns

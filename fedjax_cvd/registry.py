@@ -1,0 +1,54 @@
+"""Names that users type, and the code behind them, imported only when asked for."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from fedjax_cvd.errors import UserError, unknown
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Registry:
+    """Maps lower-case names to functions. Built-in ones are written `module:attribute` within `package`."""
+
+    def __init__(self, what: str, package: str, built_in: Mapping[str, str]) -> None:
+        self.what = what
+        self._package = package
+        self._built_in = dict(built_in)
+        self._added: dict[str, Callable[..., Any]] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._built_in, *self._added])
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name in self._added:
+            return self._added[name]
+        if name not in self._built_in:
+            raise unknown(self.what, name, self)
+        module, attribute = self._built_in[name].split(":")
+        return getattr(importlib.import_module(f"{self._package}.{module}"), attribute)
+
+    def is_built_in(self, name: str) -> bool:
+        return name in self._built_in
+
+    def register(self, name: str) -> Callable[[F], F]:
+        """A decorator that adds a user's function. Registering it again, as notebooks do, replaces it."""
+        if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+            raise UserError(
+                f"A new {self.what} needs a name of lower-case letters, digits, - and _: {name!r}."
+            )
+        if name in self._built_in:
+            raise UserError(f"The {self.what} {name!r} is built in. Give yours another name.")
+
+        def add(function: F) -> F:
+            self._added[name] = function
+            return function
+
+        return add
+
+    def summary(self, name: str) -> str:
+        """The first line of the function's docstring."""
+        return (inspect.getdoc(self[name]) or "").partition("\n")[0]

@@ -1,0 +1,144 @@
+"""Settings, read from the keyword-only parameters of a reader, partition, model or algorithm.
+
+A signature is the only place where a setting is declared. Its type, default and limits drive the flags,
+the checks and the `list` command:
+
+    def fedprox(trainer, *, mu: Annotated[float, About("proximal weight", at_least=0)] = 0.01): ...
+"""
+
+import dataclasses
+import inspect
+import math
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from fedjax_cvd.errors import UserError, unknown
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class About:
+    """A setting's help text and limits."""
+
+    help: str = ""
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """One named, typed value with a default.
+
+    Attributes:
+        kind: `float`, `int`, `bool` or `str`.
+        listed: The value is a tuple of `kind`, so its commas do not make a grid axis.
+        optional: `None`, written `none`, is a value too.
+    """
+
+    name: str
+    kind: type
+    default: Any
+    about: About = About()
+    choices: tuple[str, ...] = ()
+    listed: bool = False
+    optional: bool = False
+
+    def parse(self, value: Any, shown_as: str | None = None) -> Any:
+        """Converts and checks a value given as text or as a Python value."""
+        label = shown_as or self.name
+        if self.optional and (value is None or (isinstance(value, str) and value.strip().lower() == "none")):
+            return None
+        if not self.listed:
+            return self._parse_one(value, label)
+        return tuple(self._parse_one(item, label) for item in split_values(value) if item != "")
+
+    def _parse_one(self, value: Any, label: str) -> Any:
+        text = str(value).strip()
+        if self.kind is bool:
+            if text.lower() not in _BOOLEANS:
+                raise UserError(f"{label} must be true or false, not {text!r}.")
+            return _BOOLEANS[text.lower()]
+        if self.choices:
+            spelt = {choice.lower(): choice for choice in self.choices}
+            if text.lower() not in spelt:
+                raise unknown(f"value of {label}", text, self.choices)
+            return spelt[text.lower()]
+        return text if self.kind is str else self._parse_number(text, label)
+
+    def _parse_number(self, text: str, label: str) -> float:
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number) or (self.kind is int and not number.is_integer()):
+            raise UserError(f"{label} must be a {'whole ' * (self.kind is int)}number, not {text!r}.")
+        limits = self.about
+        for words, limit, holds in (
+            ("at least", limits.at_least, number.__ge__),
+            ("above", limits.above, number.__gt__),
+            ("at most", limits.at_most, number.__le__),
+            ("below", limits.below, number.__lt__),
+        ):
+            if limit is not None and not holds(limit):
+                raise UserError(f"{label} must be {words} {limit:,}, not {text}.")
+        return self.kind(number)
+
+
+def split_values(value: Any) -> list[Any]:
+    """The items of comma-separated text or of a collection; anything else is one item."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    try:
+        return list(value)
+    except TypeError:
+        return [value]
+
+
+def show(value: Any) -> str:
+    """A value as it is written on the command line."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(show, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def settings_of(owner: Callable[..., Any]) -> dict[str, Setting]:
+    """The settings that a function or dataclass declares as keyword-only parameters with defaults."""
+    hints = typing.get_type_hints(owner, include_extras=True)
+    return {
+        name: _setting(name, hints.get(name, type(parameter.default)), parameter.default)
+        for name, parameter in inspect.signature(owner).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
+    }
+
+
+def parse_all(declared: Mapping[str, Setting], given: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    """Every declared setting's value: the given one, checked, or its default."""
+    for name in given:
+        if name not in declared:
+            raise unknown(f"setting of {owner}", name, declared)
+    return {
+        name: setting.parse(given[name]) if name in given else setting.default
+        for name, setting in declared.items()
+    }
+
+
+def _setting(name: str, hint: Any, default: Any) -> Setting:
+    about, optional, listed = About(), False, False
+    if typing.get_origin(hint) is Annotated:
+        hint, *extras = typing.get_args(hint)
+        about = next((extra for extra in extras if isinstance(extra, About)), about)
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        optional = type(None) in typing.get_args(hint)
+        hint = next(member for member in typing.get_args(hint) if member is not type(None))
+    if typing.get_origin(hint) is tuple:
+        hint, listed = typing.get_args(hint)[0], True
+    choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+    kind = str if choices else hint
+    if kind not in (float, int, bool, str):
+        raise UserError(f"The setting {name!r} must be annotated as a float, int, bool or str, not {hint}.")
+    return Setting(name, kind, default, about, choices, listed, optional)

@@ -1,0 +1,1 @@
+"""Clinical tables, from CSV, TSV and xlsx files as people save them."""

@@ -1,0 +1,272 @@
+"""A file's table as named columns of text: finds the header, and checks every row against it."""
+
+import collections
+import contextlib
+import dataclasses
+import difflib
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedjax_cvd.data.tables import delimited, limits, workbook
+from fedjax_cvd.data.tables.delimited import Row
+from fedjax_cvd.errors import UserError, unknown
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+JOINT = "\0"  # No cell can hold it.
+_HEAD_ROWS = 100
+_BLOCK_CELLS = 50_000
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"
+_UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")  # As pandas and R write a nameless column back.
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sheet:
+    """A table held as one string per column, which takes no more memory than the file does disk.
+
+    Attributes:
+        columns: Each column's cells, joined by `JOINT`.
+        lines: Each row's line number in the file.
+        unnamed: The columns that have values but no name, which are called `column N`.
+        separator: Empty for a workbook.
+    """
+
+    path: Path
+    columns: dict[str, str]
+    lines: np.ndarray
+    unnamed: tuple[str, ...]
+    separator: str
+    notes: tuple[str, ...]
+
+    def cells(self, name: str) -> list[str]:
+        return self.columns[name].split(JOINT) if len(self.lines) else []
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, or the only one that differs from it just in case and punctuation."""
+        if name in self.columns:
+            return name
+        alike = self._by_key.get(name_key(name), [])
+        if len(alike) > 1:
+            alike = [other for other in alike if other.casefold() == name.casefold()] or alike
+        if len(alike) > 1:
+            raise UserError(f"{self.path}: {name!r} could be {alike[0]!r} or {alike[1]!r}. Rename one.")
+        return alike[0] if alike else None
+
+    def require(self, name: str, purpose: str) -> str:
+        if found := self.find(name):
+            return found
+        problem = f"{self.path} has no column {name!r} {purpose}."
+        raise UserError(" ".join([problem, _hint(name, self.columns), *self.notes]))
+
+    def where(self, row: int, name: str) -> str:
+        return f"{self.path}, row {self.lines[row]}, column {name!r}"
+
+    @functools.cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        names = collections.defaultdict(list)
+        for name in self.columns:
+            names[name_key(name)].append(name)
+        return names
+
+
+def read_sheet(path: Path) -> pd.DataFrame:
+    """A small CSV, TSV or xlsx table as stripped text, `""` where empty, indexed by line number.
+
+    Titles above the header, empty rows and nameless empty columns are left out. A nameless column that has
+    values, such as a saved index, is called `column N`.
+    """
+    sheet = open_sheet(path)
+    columns = {name: list(map(tidy, sheet.cells(name))) for name in sheet.columns}
+    return pd.DataFrame(columns, index=sheet.lines, dtype=object)
+
+
+def open_sheet(
+    path: Path, *, tab: str | None = None, expected: Collection[str] = (), default_header: Sequence[str] = ()
+) -> Sheet:
+    """Reads a table of any allowed size.
+
+    Args:
+        path: The file. Its content, not its extension, tells its format.
+        tab: The sheet to read, if the file is a workbook.
+        expected: Column names by which to tell the table from a workbook's other sheets.
+        default_header: The names for a file that starts with numbers.
+    """
+    notes, separator = [], ""
+    if _is_workbook(path):
+        tabs = workbook.sheet_names(path)
+        tab = _choose_tab(path, tabs, tab, expected)
+        notes += [f"{path.name}: read the sheet {tab!r} and no other."] * (len(tabs) > 1)
+        source = workbook.read_rows(path, tab)
+    else:
+        encoding = delimited.find_encoding(path)
+        notes += [f"{path.name} is not UTF-8; read as Windows-1252."] * (encoding == delimited.WINDOWS)
+        separator = delimited.find_separator(path, encoding)
+        source = delimited.read_rows(path, encoding, separator)
+    with contextlib.closing(source):
+        rows = _filled(source)
+        head = _head(path, rows)
+        if not head:
+            raise UserError(f"{path} is empty. Export the table again.")
+        if default_header and not any(map(str.isalpha, head[0][1][0])):
+            head.insert(0, (0, list(default_header[: len(head[0][1])])))
+        at = _header_position(head)
+        notes += [f"{path.name}: the header is row {head[at][0]}; the text above it was passed over."] * (
+            at > 0
+        )
+        names, unnamed = _names(path, head[at])
+        body = _aligned(path, itertools.chain(head[at + 1 :], rows), head[at], len(names), bool(separator))
+        lines, texts = _pack(path, body, len(names))
+    columns = dict(zip(names, texts, strict=True))
+    for name in unnamed:
+        if not re.search(r"[^\s\0]", columns[name]):
+            del columns[name]
+    return Sheet(path, columns, lines, tuple(n for n in unnamed if n in columns), separator, tuple(notes))
+
+
+def tidy(cell: str) -> str:
+    return cell.strip().strip(_INVISIBLE).strip()
+
+
+def name_key(name: str) -> str:
+    """What `Serum sodium`, `serum_sodium` and `Serum.Sodium` have in common."""
+    return re.sub(r"[\s_.,-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _hint(name: str, names: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(name_key(name), [name_key(other) for other in names], n=1)
+    if nearest:
+        return f"Did you mean {next(other for other in names if name_key(other) == nearest[0])!r}?"
+    return f"Its header reads: {listed(names, 20)}."
+
+
+def listed(texts: Collection[str], most: int = 6) -> str:
+    """The first few texts, for a message."""
+    shown = ", ".join(repr(text[:40]) for text in itertools.islice(texts, most))
+    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
+
+
+def _is_workbook(path: Path) -> bool:
+    if not path.is_file():
+        problem = "is not a file" if path.exists() else "does not exist"
+        raise UserError(f"{path} {problem}. Give a CSV, TSV or xlsx file.")
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise UserError(
+            f"{path} cannot be read ({error.strerror}). Close it, or check its rights."
+        ) from error
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise UserError(f"{path} is an old .xls workbook or has a password. Save it as plain .xlsx or CSV.")
+    return magic == b"PK\x03\x04"
+
+
+def _choose_tab(path: Path, tabs: list[str], wanted: str | None, expected: Collection[str]) -> str:
+    if wanted is not None:
+        if found := [tab for tab in tabs if name_key(tab) == name_key(wanted)]:
+            return wanted if wanted in found else found[0]
+        raise unknown(f"sheet of {path}", wanted, tabs)
+    if len(tabs) == 1:
+        return tabs[0]
+    keys, fits = set(map(name_key, expected)), {}
+    for tab in tabs:
+        with contextlib.closing(workbook.read_rows(path, tab)) as rows:
+            if head := _head(path, _filled(rows)):
+                header = {name_key(cell) for cell in head[_header_position(head)][1] if cell}
+                fits[tab] = (len(header & keys), len(header) > 1 and len(head) > 1)
+    best = [tab for tab, fit in fits.items() if fit == max(fits.values())]
+    if not best:
+        raise UserError(f"{path} is empty. Export the table again.")
+    if len(best) > 1:
+        flag = " With --dataset=table, --sheet=NAME chooses one." * bool(expected)
+        raise UserError(
+            f"{path} has several tables, on {listed(best)}. Save each as a file of its own.{flag}"
+        )
+    return best[0]
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(map(tidy, row[1])))
+
+
+def _head(path: Path, rows: Iterator[Row]) -> list[Row]:
+    head = []
+    for line, cells in itertools.islice(rows, _HEAD_ROWS):
+        limits.check(path, len(cells), limits.COLUMNS, "columns")
+        head.append((line, cells))
+    return head
+
+
+def _header_position(head: Sequence[Row]) -> int:
+    """The first row that names most of the columns in regular use, which titles and group names do not."""
+    filled = [{at for at, cell in enumerate(cells) if tidy(cell)} for _, cells in head]
+    uses = collections.Counter(itertools.chain.from_iterable(filled))
+    regular = {at for at, count in uses.items() if count > len(head) / 2}
+    several = max(map(len, filled)) > 1
+    index = {min(uses)}  # A saved index has no name.
+    for position, named in enumerate(filled):
+        if several and len(named) == 1 and (named == index or len(uses) > 2):
+            continue
+        if len((named | index) & regular) >= 0.75 * len(regular):
+            return position
+    return 0
+
+
+def _names(path: Path, header: Row) -> tuple[list[str], list[str]]:
+    """Every column's name up to the last named one, and those names that are made up."""
+    line, cells = header
+    given = [" ".join(tidy(cell).split()) for cell in cells]
+    while not given[-1]:
+        given.pop()
+    made_up = {at: f"column {at + 1}" for at, name in enumerate(given) if _UNNAMED.fullmatch(name)}
+    names = [made_up.get(at, name) for at, name in enumerate(given)]
+    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise UserError(
+            f"{path}, row {line}: two columns are named {repeated[0]!r}. "
+            "The table needs one header row, with a different name for each column."
+        )
+    return names, list(made_up.values())
+
+
+def _aligned(path: Path, rows: Iterable[Row], header: Row, width: int, strict: bool) -> Iterator[Row]:
+    """Rows of the header's width. In a text file another width means that cells may have slipped."""
+    last: Row = (0, [])
+    for last in rows:
+        line, cells = last
+        if cells == header[1]:  # Files that were joined repeat their header.
+            continue
+        if len(cells) != width:
+            if any(map(tidy, cells[width:])) or (strict and len(cells) < width):
+                raise UserError(
+                    f"{path}, row {line} has {len(cells)} cell{'s' * (len(cells) > 1)} ({listed(cells, 3)}), but "
+                    f"the header in row {header[0]} names {width}. Name every column, put quotation marks around "
+                    "cells that hold the separator, and remove rows that are not data."
+                )
+            cells = cells[:width] + [""] * (width - len(cells))
+        yield line, cells
+    words = [cell for cell in map(tidy, last[1]) if any(map(str.isalpha, cell))]
+    if len(words) == 1 and _TOTAL.fullmatch(words[0]) and words[0] == next(filter(None, map(tidy, last[1]))):
+        raise UserError(f"{path}, row {last[0]} is a summary ({words[0]!r}), not a record. Remove it.")
+
+
+def _pack(path: Path, rows: Iterator[Row], width: int) -> tuple[np.ndarray, list[str]]:
+    lines: list[int] = []
+    pieces: list[list[str]] = [[] for _ in range(width)]
+    while block := list(itertools.islice(rows, max(64, _BLOCK_CELLS // width))):
+        numbers, cells = zip(*block, strict=True)
+        lines += numbers
+        limits.check(path, len(lines) * width, limits.CELLS, "cells")
+        for column, piece in zip(pieces, zip(*cells, strict=True), strict=True):
+            column.append(JOINT.join(piece))
+    texts = []
+    for column in pieces:
+        texts.append(JOINT.join(column))
+        column.clear()
+    return np.array(lines, np.int64), texts

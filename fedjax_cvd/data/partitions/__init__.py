@@ -1,0 +1,25 @@
+"""Ways to deal a federation's training rows to clients.
+
+A partition is a function `(pool, clients, rng, *, setting=default) -> Shares`. `clients` is `None` for one
+client per site. Its keyword-only parameters are set with `--set=PARTITION.NAME=VALUE`.
+"""
+
+from fedjax_cvd.data.partitions.shares import Pool, Shares
+from fedjax_cvd.registry import Registry
+
+PARTITIONS = Registry(
+    "partition",
+    __name__,
+    {
+        "natural": "plain:natural",
+        "iid": "plain:iid",
+        "dirichlet": "label_skew:dirichlet",
+        "label-clusters": "label_skew:label_clusters",
+        "age": "sorted_shards:age",
+        "biomarker": "sorted_shards:biomarker",
+        "comorbidity": "sorted_shards:comorbidity",
+        "partial-labels": "partial_labels:partial_labels",
+    },
+)
+
+__all__ = ["PARTITIONS", "Pool", "Shares"]

@@ -1,0 +1,1 @@
+"""Electrocardiograms: the Fed-ECG benchmark, a user's own records, and simulated ones."""

@@ -139,23 +139,26 @@ def load(folder: str | os.PathLike[str]) -> Federation:
     path = Path(folder).expanduser()
     manifest = files.read_manifest(path, storage.FORMAT, storage.FORMAT_VERSION, "prepare")
     try:
-        description = Description.from_manifest(manifest)
+        description, fingerprint = Description.from_manifest(manifest), manifest["fingerprint"]
         arrays = {name: storage.open_array(path, name, form) for name, form in manifest["arrays"].items()}
-        fingerprint, digests = (
-            manifest["fingerprint"],
-            {k: v["digest"] for k, v in manifest["arrays"].items()},
-        )
-    except (KeyError, TypeError) as error:
+        digests = {name: form["digest"] for name, form in manifest["arrays"].items()}
+        records = _read_records(path / "records.csv", description, len(arrays["inputs"]))
+    except (AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{path / 'manifest.json'} is damaged ({error}). Run `prepare` again.") from error
-    records = storage.checked_records(
-        description, files.read_csv(path / "records.csv"), len(arrays["inputs"])
-    )
     if storage.fingerprint(description, records, digests) != fingerprint:
         raise UserError(
             f"records.csv or manifest.json in {path} was changed after `prepare` wrote it. Prepare it again, "
             "or make a federation with your changes by `Federation.from_arrays`."
         )
     return Federation(description, arrays, records, fingerprint, path.resolve())
+
+
+def _read_records(path: Path, description: Description, rows: int) -> dict[str, np.ndarray]:
+    columns = files.read_csv(path)
+    try:
+        return storage.checked_records(description, columns, rows)
+    except UserError as error:
+        raise UserError(f"{path} is damaged. {error} Copy or prepare it again.") from error
 
 
 def _positions(column: np.ndarray, names: Sequence[str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The folder that holds a prepared federation, written block by block and committed by its manifest."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -16,6 +17,7 @@ from fedjax_cvd.errors import UserError
 
 FORMAT = "prepared federation"
 FORMAT_VERSION = 1
+_HALF_WRITTEN = "half-written federation"
 _STAGING = "preparing.partial"
 _BLOCK_BYTES = 64 << 20
 
@@ -66,7 +68,12 @@ class Writer:
         self._earlier = _replaceable_files(self._out)
         self._created = not self._out.exists()
         shutil.rmtree(self._staging, ignore_errors=True)
-        self._staging.mkdir(parents=True)
+        try:
+            self._staging.mkdir(parents=True)
+        except OSError as error:
+            raise UserError(
+                f"--out={self._out} cannot be written ({error.strerror}). Give another."
+            ) from error
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -100,9 +107,16 @@ class Writer:
             ),
         }
         files.write_json(self._staging / "manifest.json", manifest)
-        # The old manifest goes first and the new one comes last, so a mixture never looks finished.
-        for path in sorted(self._earlier, key=lambda path: path.name != "manifest.json"):
-            path.unlink()
+        self._commit()
+
+    def _commit(self) -> None:
+        """Swaps the files under a stand-in manifest, so a mixture is never loaded and can be redone."""
+        names = [*self._arrays, *(path.stem for path in self._earlier if path.suffix == ".npy")]
+        files.write_json(self._staging / "stand-in.json", {"format": _HALF_WRITTEN, "arrays": names})
+        (self._staging / "stand-in.json").replace(self._out / "manifest.json")
+        for path in self._earlier:
+            if path.name != "manifest.json":
+                path.unlink()
         for path in sorted(self._staging.iterdir(), key=lambda path: path.name == "manifest.json"):
             path.replace(self._out / path.name)
 
@@ -114,10 +128,10 @@ def _replaceable_files(out: Path) -> list[Path]:
     if not out.is_dir():
         raise UserError(f"--out={out} is a file. Give a new or empty folder.")
     ours: set[str] = set()
-    for path in (out / "manifest.json", out / _STAGING / "manifest.json"):
-        manifest = files.read_json(path) if path.is_file() else None
-        if isinstance(manifest, dict) and manifest.get("format") == FORMAT:
-            ours |= {"manifest.json", "records.csv", *(f"{name}.npy" for name in manifest["arrays"])}
+    with contextlib.suppress(OSError, UserError, KeyError, TypeError):  # Then it is no manifest of ours.
+        manifest = files.read_json(out / "manifest.json")
+        if manifest["format"] in (FORMAT, _HALF_WRITTEN):
+            ours = {"manifest.json", "records.csv", *(f"{name}.npy" for name in manifest["arrays"])}
     found = [path for path in out.iterdir() if path.name not in (_STAGING, ".DS_Store")]
     if others := sorted(path.name for path in found if path.name not in ours):
         raise UserError(f"--out={out} holds other files, such as {others[0]}. Give a new or empty folder.")

@@ -28,6 +28,8 @@ def describe(
     arrays = {"inputs": _checked_inputs(inputs)}
     count = len(arrays["inputs"])
     task, names, arrays["targets"] = _checked_targets(_per_example("targets", targets, count), labels, task)
+    if joined := [name for name in names if ";" in name]:
+        raise UserError(f"The label {joined[0]!r} holds ';', which separates labels in records. Rename it.")
     label_names = np.array(names, object)
     if task == "segmentation":
         if arrays["inputs"].shape[:-1] != arrays["targets"].shape:
@@ -47,7 +49,7 @@ def describe(
         "patient": patient,
         "split": _text("split", split, count),
         "labels": label_names[bits] if bits.ndim == 1 else [";".join(label_names[row > 0]) for row in bits],
-        **{name: _text(name, values, count) for name, values in attributes.items()},
+        **{name: _text(name, values, count, optional=True) for name, values in attributes.items()},
     }
     description = Description(
         kind="arrays",
@@ -61,23 +63,44 @@ def describe(
 
 
 def _per_example(name: str, values: ArrayLike, count: int) -> np.ndarray:
-    array = np.asarray(values)
-    if array.shape[:1] != (count,):
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise UserError(f"{name} must be one array: {error}") from error
+    if array.dtype.kind == "U":  # Among text, NumPy would spell out a NaN.
+        array = np.asarray(values, object)
+    if array.shape[:1] != (count,) or not array.size:
         raise UserError(f"{name} has shape {array.shape}, but there are {count:,} inputs.")
     return array
 
 
-def _text(name: str, values: ArrayLike, count: int) -> np.ndarray:
+def _text(name: str, values: ArrayLike, count: int, optional: bool = False) -> np.ndarray:
     array = _per_example(name, values, count)
     if array.ndim != 1:
         raise UserError(f"{name} must hold one value per example, not shape {array.shape}.")
-    return array.astype(str)
+    return np.where(_missing(array), "", array.astype(str)) if optional else _filled(name, array)
+
+
+def _missing(values: np.ndarray) -> np.ndarray:
+    import pandas as pd  # It knows every kind of missing value, but is slow to import.
+
+    return pd.isna(values) | (values.astype(str) == "")
+
+
+def _filled(name: str, values: np.ndarray) -> np.ndarray:
+    """The values as text, once none is missing."""
+    if (missing := _missing(values)).any():
+        raise UserError(f"{name}[{missing.argmax()}] is missing. Fill it in, or remove that example.")
+    return values.astype(str)
 
 
 def _checked_inputs(inputs: ArrayLike) -> np.ndarray:
     try:
         array = np.asarray(inputs)
-        array = array if array.dtype in _NARROW_TYPES else array.astype(np.float32)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"{array.dtype} values would lose their meaning as float32")
+        with np.errstate(over="ignore"):
+            array = array if array.dtype in _NARROW_TYPES else array.astype(np.float32)
     except (TypeError, ValueError) as error:
         raise UserError(f"inputs must be one array of numbers: {error}") from error
     if array.ndim < 2 or not array.size:
@@ -101,7 +124,11 @@ def _checked_targets(
     names = None if labels is None else tuple(map(str, labels))
     if targets.dtype.kind in "OUS" and targets.ndim == 1:
         names, targets = _number_classes(targets, names)
-    if targets.dtype.kind not in "biuf" or not np.all((targets >= 0) & (targets % 1 == 0)):
+    if (
+        targets.dtype.kind not in "biuf"
+        or not np.all(np.isfinite(targets) & (targets >= 0))
+        or (targets % 1).any()
+    ):
         raise UserError("targets must be class names, or whole numbers from 0 with none missing.")
     if targets.ndim == 2 and targets.max() > 1:
         raise UserError("Targets of shape (N, labels) must be 0 or 1.")
@@ -122,11 +149,7 @@ def _checked_targets(
 
 
 def _number_classes(targets: np.ndarray, names: tuple[str, ...] | None) -> tuple[tuple[str, ...], np.ndarray]:
-    if missing := [
-        row for row, value in enumerate(targets) if value is None or value != value or value == ""
-    ]:
-        raise UserError(f"targets[{missing[0]}] is missing. Remove that example.")
-    found, numbers = np.unique(targets.astype(str), return_inverse=True)
+    found, numbers = np.unique(_filled("targets", targets), return_inverse=True)
     names = names or tuple(found.tolist())
     if strays := set(found.tolist()) - set(names):
         raise unknown("label", strays.pop(), names)

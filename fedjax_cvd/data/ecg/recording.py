@@ -85,6 +85,7 @@ def _read_hdf5(path: Path, leads: Sequence[str], seconds: float) -> Recording:
     """SPH's form: a data set `ecg` of the twelve leads in millivolts, at 500 Hz unless it says otherwise."""
     import h5py
 
+    path.stat()  # h5py is slow to find that a file is absent.
     with h5py.File(path, "r", locking=False) as file:
         data = file.get("ecg")
         if not isinstance(data, h5py.Dataset) or data.ndim != 2 or len(LEADS) not in data.shape:

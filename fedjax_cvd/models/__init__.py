@@ -1,0 +1,18 @@
+"""Flax models. A factory takes `(input_shape, outputs)` and its own settings, and returns a module.
+
+A module's `__call__` takes a channels-last batch and returns logits. It also gets `train`, a Python bool,
+and `mask`, true for the batch's real rows, if it has parameters of those names.
+"""
+
+from fedjax_cvd.registry import Registry
+
+MODELS = Registry(
+    "model",
+    __package__,
+    {
+        "resnet1d-34": "resnet1d:resnet1d_34",
+        "resnet1d-compact": "resnet1d:resnet1d_compact",
+        "logistic": "mlp:logistic",
+        "mlp": "mlp:mlp",
+    },
+)

@@ -1,0 +1,100 @@
+"""A Flax module as two pure functions, with parameters and running statistics kept apart."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.models import MODELS
+from fedjax_cvd.models.layers import Shape
+
+Tree = Any
+
+
+class Model(NamedTuple):
+    """One copy of a network's numbers.
+
+    Attributes:
+        params: What gradients, penalties and server optimisers act on.
+        stats: Running statistics, such as BatchNorm's. They may be averaged, never extrapolated.
+    """
+
+    params: Tree
+    stats: Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """A module for examples of one shape. In `bfloat16` it computes in that type from float32 weights."""
+
+    module: nn.Module
+    input_shape: Shape
+    precision: str = "float32"
+
+    def init(self, key: jax.Array) -> Model:
+        variables = dict(self._variables(key))
+        return Model(variables.pop("params"), variables)
+
+    def apply(
+        self, model: Model, inputs: jax.Array, mask: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Tree]:
+        """Logits in training mode, and the updated statistics."""
+        logits, stats = self._call(
+            model, inputs, mask, True, rngs={"dropout": key}, mutable=list(model.stats)
+        )
+        return logits.astype(inputs.dtype), dict(stats)
+
+    def predict(self, model: Model, inputs: jax.Array) -> jax.Array:
+        """Logits from the running statistics, with dropout off."""
+        return self._call(model, inputs, jnp.ones(len(inputs), bool), False).astype(inputs.dtype)
+
+    @functools.cached_property
+    def parameter_shapes(self) -> dict[tuple[str, ...], Shape]:
+        """Each parameter tensor's path and shape, in the order in which the module creates them."""
+        shapes: dict[tuple[str, ...], Shape] = {}
+
+        def record() -> None:  # Inside the trace, because JAX sorts the keys of what it returns.
+            flat = traverse_util.flatten_dict(self._variables(jax.random.key(0))["params"])
+            shapes.update({path: tensor.shape for path, tensor in flat.items()})
+
+        jax.eval_shape(record)
+        return shapes
+
+    def head(self, tensors: int | None = None) -> Tree:
+        """Python bools in the shape of `params`: true for the last tensors, by default the last layer's."""
+        paths = list(self.parameter_shapes)
+        chosen = paths[-tensors:] if tensors else [path for path in paths if path[:-1] == paths[-1][:-1]]
+        return traverse_util.unflatten_dict({path: path in chosen for path in paths})
+
+    def _variables(self, key: jax.Array) -> Any:
+        return self.module.init(
+            key, jnp.zeros((1, *self.input_shape)), **self._extras(jnp.ones(1, bool), False)
+        )
+
+    def _call(self, model: Model, inputs: jax.Array, mask: jax.Array, train: bool, **options: Any) -> Any:
+        params = model.params
+        if self.precision == "bfloat16":
+            params, inputs = jax.tree.map(lambda x: x.astype(jnp.bfloat16), (params, inputs))
+        return self.module.apply(
+            {"params": params, **model.stats}, inputs, **self._extras(mask, train), **options
+        )
+
+    def _extras(self, mask: jax.Array, train: bool) -> dict[str, Any]:
+        accepted = inspect.signature(self.module.__call__).parameters
+        return {name: value for name, value in (("mask", mask), ("train", train)) if name in accepted}
+
+
+def build(name: str, input_shape: Shape, outputs: int, precision: str, options: Mapping[str, Any]) -> Network:
+    """The registered model `name`, with its own settings in `options`."""
+    factory = MODELS[name]
+    try:
+        return Network(factory(input_shape, outputs, **options), input_shape, precision)
+    except UserError as error:
+        raise UserError(f"The model {name} does not suit this data: {error}. Choose another.") from error

@@ -1,0 +1,106 @@
+"""Channels-last convolution in one to three dimensions, lowered by back end and shape.
+
+The choice depends on shapes alone and never on a timing, so a resumed sweep keeps its bits.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from fedjax_cvd.models.ops import tiled
+from fedjax_cvd.models.ops.backend import on_cpu
+from fedjax_cvd.models.ops.padding import resize
+
+Padding = tuple[tuple[int, int], ...]
+
+
+def conv(
+    x: jax.Array, kernel: jax.Array, stride: Sequence[int], padding: Sequence[tuple[int, int]]
+) -> jax.Array:
+    """Cross-correlates `x`, `(batch, *space, in)`, with `kernel`, `(*window, in, out)`."""
+    chex.assert_equal_rank([x, kernel])
+    chex.assert_axis_dimension(kernel, -2, x.shape[-1])
+    geometry = {"stride": tuple(stride), "padding": tuple(padding)}
+    return on_cpu(
+        functools.partial(cpu_conv, **geometry), functools.partial(stock_conv, **geometry), x, kernel
+    )
+
+
+def stock_conv(x: jax.Array, kernel: jax.Array, stride: Sequence[int], padding: Padding) -> jax.Array:
+    space = "DHW"[-len(stride) :]
+    layout = (f"N{space}C", f"{space}IO", f"N{space}C")
+    return lax.conv_general_dilated(x, kernel, stride, padding, dimension_numbers=layout)
+
+
+def cpu_conv(x: jax.Array, kernel: jax.Array, stride: Sequence[int], padding: Padding) -> jax.Array:
+    for axis, step in enumerate(stride):
+        if step > 1:
+            x, kernel = _fold_stride(x, kernel, axis, step, padding[axis])
+    padding = tuple(pad if step == 1 else (0, 0) for pad, step in zip(padding, stride, strict=True))
+    if math.prod(kernel.shape[:-2]) == 1:
+        x = jnp.pad(x, ((0, 0), *padding, (0, 0)))
+        return (x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])).reshape(*x.shape[:-1], -1)
+    if size := tiled.tile_size(x.shape, kernel.shape, x.dtype):
+        return tiled.tiled_conv(x, kernel, padding[0], size)
+    return _direct_conv(x, kernel, padding)
+
+
+def _fold_stride(
+    x: jax.Array, kernel: jax.Array, axis: int, step: int, padding: tuple[int, int]
+) -> tuple[jax.Array, jax.Array]:
+    """Moves the phases of a stride into the channels, leaving an unpadded convolution of stride 1.
+
+    The gradient of a strided convolution multiplies mostly by inserted zeros; this one's does not.
+    """
+    window, length = kernel.shape[axis], x.shape[axis + 1]
+    outputs = (length + sum(padding) - window) // step + 1
+    taps = -(-window // step)
+    x = _phases(x, axis + 1, x.ndim - 1, step, padding[0], outputs + taps - 1, min(step, window))
+    return x, _phases(kernel, axis, kernel.ndim - 2, step, 0, taps, min(step, window))
+
+
+def _phases(
+    a: jax.Array, axis: int, channels: int, step: int, before: int, count: int, used: int
+) -> jax.Array:
+    """Pads or cuts `axis` to `count` groups of `step`, and merges each group's first `used` into `channels`."""
+    a = resize(a, axis, before, count * step)
+    a = a.reshape(*a.shape[:axis], count, step, *a.shape[axis + 1 :])
+    a = jnp.moveaxis(lax.slice_in_dim(a, 0, used, axis=axis + 1), axis + 1, channels)
+    return a.reshape(*a.shape[:channels], -1, *a.shape[channels + 2 :])
+
+
+def _fenced_conv(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
+    # Inside a loop XLA runs only the plain channels-last layout through its fast library, and any other some
+    # 40 times slower. The barrier keeps it from folding a neighbouring transpose into the layout.
+    x, kernel = lax.optimization_barrier((x, kernel))
+    return lax.optimization_barrier(stock_conv(x, kernel, (1,) * len(padding), padding))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _direct_conv(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
+    """Stride 1, with both gradients written as plain channels-last convolutions."""
+    return _fenced_conv(x, kernel, padding)
+
+
+def _direct_forward(
+    x: jax.Array, kernel: jax.Array, padding: Padding
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    return _fenced_conv(x, kernel, padding), (x, kernel)
+
+
+def _direct_backward(padding: Padding, saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, ...]:
+    x, kernel = saved
+    space = tuple(range(len(padding)))
+    full = tuple((n - 1 - low, n - 1 - high) for n, (low, high) in zip(kernel.shape, padding, strict=False))
+    dx = _fenced_conv(dy, jnp.flip(kernel, space).swapaxes(-1, -2), full)
+    # With batch and channels swapped, dy is a kernel that slides over x.
+    dkernel = _fenced_conv(x.swapaxes(0, -1), jnp.moveaxis(dy, 0, -2), padding)
+    return dx, jnp.moveaxis(dkernel, 0, -2)
+
+
+_direct_conv.defvjp(_direct_forward, _direct_backward)

@@ -1,0 +1,11 @@
+"""Padding and cutting along one axis."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def resize(x: jax.Array, axis: int, before: int, length: int, fill: float = 0) -> jax.Array:
+    """Shifts `x` by `before`, which may be negative, and pads or cuts its end to `length`."""
+    edges = [(before, length - before - n, 0) if i == axis else (0, 0, 0) for i, n in enumerate(x.shape)]
+    return lax.pad(x, jnp.array(fill, x.dtype), edges)

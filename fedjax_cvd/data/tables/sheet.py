@@ -245,9 +245,9 @@ def _aligned(path: Path, rows: Iterable[Row], header: Row, width: int, strict: b
         if len(cells) != width:
             if any(map(tidy, cells[width:])) or (strict and len(cells) < width):
                 raise UserError(
-                    f"{path}, row {line} has {len(cells)} cell{'s' * (len(cells) > 1)} ({listed(cells, 3)}), but "
-                    f"the header in row {header[0]} names {width}. Name every column, put quotation marks around "
-                    "cells that hold the separator, and remove rows that are not data."
+                    f"{path}, row {line} ({listed(cells, 2)}) ends in column {len(cells)}, but the header "
+                    f"ends in column {width}. Name every column, put quotation marks around cells that "
+                    "hold the separator, and remove rows that are not data."
                 )
             cells = cells[:width] + [""] * (width - len(cells))
         yield line, cells

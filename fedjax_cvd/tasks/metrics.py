@@ -11,9 +11,9 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray, undefined: float = np.
     return np.where(denominator > 0, numerator / np.where(denominator > 0, denominator, 1), undefined)
 
 
-def defined_mean(values: np.ndarray) -> np.ndarray:
+def defined_mean(values: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
     """The mean along the last axis of the values that are not NaN."""
-    return ratio(np.nansum(values, -1), (~np.isnan(values)).sum(-1))
+    return ratio(np.nansum(values * weights, -1), (~np.isnan(values) * weights).sum(-1))
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -66,6 +67,11 @@ class Network:
 
         jax.eval_shape(record)
         return shapes
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum(map(math.prod, self.parameter_shapes.values()))
 
     def head(self, tensors: int | None = None) -> Tree:
         """Python bools in the shape of `params`: true for the last tensors, by default the last layer's."""

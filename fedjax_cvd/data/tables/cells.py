@@ -10,11 +10,13 @@ from fedjax_cvd.data.tables import numerals, words
 from fedjax_cvd.data.tables.sheet import JOINT, Sheet, tidy
 from fedjax_cvd.errors import UserError
 
-_LARGEST = float(np.finfo(np.float32).max)
+_SAMPLE = 2000
 
 
 class Cells:
     """Row `i` holds `texts[codes[i]]`. Texts are in order of first appearance.
+
+    Equal cells share a text, except in a long column whose cells mostly differ: merging costs more there.
 
     Attributes:
         notes: Choices made in reading `numbers` that the user should hear of.
@@ -23,7 +25,12 @@ class Cells:
     def __init__(self, sheet: Sheet, name: str, rows: np.ndarray | None = None, decimal: str | None = None):
         self.sheet, self.name, self.decimal = sheet, name, decimal
         self.rows = np.arange(len(sheet.lines)) if rows is None else rows
-        self.codes, self.texts = pd.factorize(np.array(sheet.cells(name), object)[self.rows])
+        self.texts, self.codes = sheet.cells(name), np.arange(len(self.rows))
+        if len(self.rows) < len(self.texts):
+            self.texts = [self.texts[row] for row in self.rows.tolist()]
+        if len(set(self.texts[:_SAMPLE])) <= 0.9 * _SAMPLE:
+            self.codes, distinct = pd.factorize(np.array(self.texts, object))
+            self.texts = distinct.tolist()
         self.counts = np.bincount(self.codes, minlength=len(self.texts))
         self.notes: list[str] = []
 
@@ -34,18 +41,15 @@ class Cells:
     @functools.cached_property
     def numbers(self) -> np.ndarray:
         """Each text's value, or NaN."""
-        if not len(self.texts):
-            return np.zeros(0)
-        joined = JOINT.join(self.texts)
-        numbers = numerals.parse(joined, self._decimal_mark(joined))
-        for at in np.flatnonzero(np.abs(numbers) > _LARGEST)[:1]:
-            raise self.error(at, "is infinite or too large. Mend or empty the cell, or leave the column out.")
-        return numbers
+        whole = len(self.texts) == len(self.sheet.lines)
+        joined = self.sheet.columns[self.name] if whole else JOINT.join(self.texts)
+        return numerals.parse(self.texts, joined, self._decimal_mark(joined))
 
     @functools.cached_property
     def others(self) -> dict[int, str]:
         """The keys of the texts that are not numbers, by position."""
-        return {at: words.key(self.texts[at]) for at in np.flatnonzero(np.isnan(self.numbers)).tolist()}
+        key = functools.lru_cache(64)(words.key)
+        return {at: key(self.texts[at]) for at in np.flatnonzero(np.isnan(self.numbers)).tolist()}
 
     def cite(self, at: int) -> str:
         """A text and the place where it first occurs."""
@@ -67,20 +71,19 @@ class Cells:
         if doubtful is None:
             return max(marks, default=".")
         if len(marks) != 1 and self.decimal:
-            return numerals.MARKS[self.decimal]
+            marks = {numerals.MARKS[self.decimal]}
         customary = {"."} if self.sheet.separator == "," and "." in doubtful else set()
         marks = marks or numerals.marks_of_file(self.sheet) | customary
-        at = next(at for at, text in enumerate(self.texts) if text.strip() == doubtful)
         if len(marks) != 1:
             raise self.error(
-                at,
+                next(at for at, text in enumerate(self.texts) if text.strip() == doubtful),
                 "could have a decimal mark or a thousands mark, and the file does not tell. Save it without "
                 "thousands marks and with another number of decimals, or prepare the table with "
                 "--decimal=point or --decimal=comma.",
             )
         (mark,) = marks
         if mark not in doubtful or not self.sheet.separator:
-            value = numerals.parse(doubtful, mark)[0]
+            value = numerals.parse([doubtful], doubtful, mark)[0]
             self.notes.append(f"{self.sheet.path.name}: in {self.name!r}, {doubtful} was read as {value:g}.")
         return mark
 

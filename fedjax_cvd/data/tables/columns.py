@@ -15,7 +15,7 @@ from fedjax_cvd.errors import UserError
 _BLOCK_VALUES = 4_000_000
 _SAMPLE = 1000  # Distinct texts that are enough to tell a column's form.
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d{1,2}|[a-z]{3,9})\1\d{1,4}([ t].*)?|[a-z]{3,9} \d{1,2},? \d{4}")
-_QUANTITY = re.compile(r"[<>≤≥~$€£]?=? ?[+-]?\d[\d.,]*+\D{0,12}2?|\d{2,3} ?/ ?\d{2,3}")
+_QUANTITY = re.compile(r"[<>≤≥~$€£(]?=? ?[+-]?\d[\d.,]*+\D{0,12}2?|\d{2,3} ?/ ?\d{2,3}")
 
 
 @dataclasses.dataclass(frozen=True)

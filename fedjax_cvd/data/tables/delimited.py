@@ -26,8 +26,8 @@ _NOT_WESTERN = re.compile(r"[^\x00-\x7f]{4}|[ÂÃ][^\x00-\x7f]")
 _SAVE_AGAIN = 'Save it as "CSV UTF-8" or as .xlsx.'
 
 
-def find_encoding(path: Path) -> str:
-    """The encoding that the whole file is valid in. This quick pass also applies the size limits."""
+def survey(path: Path) -> tuple[str, int]:
+    """The encoding that the whole file is valid in, and its lines. This quick pass applies size limits."""
     limits.check(path, path.stat().st_size, limits.BYTES, "bytes")
     with path.open("rb") as file:
         start = file.read(4096)
@@ -35,25 +35,26 @@ def find_encoding(path: Path) -> str:
     if not candidates and start.count(0) > len(start) / 4:
         candidates = ["utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"]
     for encoding in candidates or ["utf-8-sig", WINDOWS]:
-        if _is_text(path, encoding):
-            return encoding
+        if (lines := _count_lines(path, encoding)) is not None:
+            return encoding, lines
     raise UserError(f"{path} is not a table in UTF-8, UTF-16 or Western Windows text. {_SAVE_AGAIN}")
 
 
-def _is_text(path: Path, encoding: str) -> bool:
+def _count_lines(path: Path, encoding: str) -> int | None:
+    """None if the file is not text in this encoding."""
     lines = 0
     try:
         with path.open(encoding=encoding) as file:
             while text := file.read(limits.LINE_BYTES):
                 if "\0" in text or (encoding == WINDOWS and _NOT_WESTERN.search(text)):
-                    return False
+                    return None
                 if "\n" not in text:
                     limits.check(path, len(text) + 1, limits.LINE_BYTES, "characters in a line", _SAVE_AGAIN)
                 lines += text.count("\n")
                 limits.check(path, lines - 1, limits.ROWS, "rows")
     except UnicodeError:
-        return False
-    return True
+        return None
+    return lines
 
 
 def find_separator(path: Path, encoding: str) -> str:

@@ -31,13 +31,17 @@ _PLAIN = ("age", "sex", "trestbps", "chol", "fbs", "thalach", "exang", "oldpeak"
 _LEVELS = {"cp": (1, 2, 3, 4), "restecg": (0, 1, 2)}  # The first of each gets no feature.
 _BITS = {"sex": words.SEX, "fbs": words.YES_NO, "exang": words.YES_NO}
 FEATURES = (*_PLAIN, *(f"{name}={level}" for name, levels in _LEVELS.items() for level in levels[1:]))
+_RECIPE = (
+    "As in FLamby, slope, ca and thal are left out, and then every row with a missing value.",
+    "As in FLamby, a chol of 0 stays 0, although it means that none was measured.",
+)
 _DIGEST = "ef2eb5cf137fb782"  # Of the published files' inputs and targets.
 
 
 def read(sources: Sequence[Source], writer: Writer) -> Reading:
     """The UCI heart-disease hospitals: their folder, or the `processed.*.data` files."""
     files = _site_files(sources)
-    pieces, incomplete, digest = [], 0, hashlib.sha256()
+    pieces, notes, incomplete, digest = [], list(_RECIPE), 0, hashlib.sha256()
     for site, path in files.items():
         sheet = _open(path)
         inputs, stage = _inputs(sheet), _numbers(sheet, "num")
@@ -47,6 +51,7 @@ def read(sources: Sequence[Source], writer: Writer) -> Reading:
         inputs, targets = inputs[rows], (stage[rows] != 0).astype(np.int32)
         writer.add(inputs=inputs, targets=targets)
         digest.update(inputs.astype("<f4").tobytes() + targets.astype("<i4").tobytes())
+        notes += sheet.notes
         incomplete += len(stage) - len(rows)
         numbers = [f"{site}-{row + 1}" for row in rows]
         pieces.append(
@@ -60,10 +65,6 @@ def read(sources: Sequence[Source], writer: Writer) -> Reading:
                 "sex": origins.as_sex(inputs[:, 1]),
             }
         )
-    notes = [
-        "As in FLamby, slope, ca and thal are left out, and then every row with a missing value.",
-        "As in FLamby, a chol of 0 stays 0, although it means that none was measured.",
-    ]
     published = digest.hexdigest()[:16] == _DIGEST
     if not published:
         lacking = ", ".join(site for site in SITES if site not in files)

@@ -1,8 +1,11 @@
 """Numbers written with a decimal point or a decimal comma, with or without thousands marks."""
 
+import array
+import functools
 import re
 import unicodedata
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +13,7 @@ from fedjax_cvd.data.tables.sheet import JOINT, Sheet, tidy
 
 MARKS = {"point": ".", "comma": ","}
 _OTHER = {".": ",", ",": "."}
+_LARGEST = float(np.finfo(np.float32).max)
 _EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 _FORM = r"[+-]?(?:(?:\d++|[1-9]\d{0,2}(?:[G '’]\d{3})+)(?:[M]\d*+)?|[M]\d++)(?:[eE][+-]?\d+)?"
 _FORMS = {mark: _FORM.replace("M", mark).replace("G", grouping) for mark, grouping in _OTHER.items()}
@@ -19,6 +23,7 @@ _PROOF = {
     mark: re.compile(rf"\0(?=[^\0.,]*+[.,])\s*+(?!{_EITHER_WAY}\s*\0){form}\s*\0")
     for mark, form in _FORMS.items()
 }
+_TWO_GROUPS = {mark: re.compile(rf"\{mark}\d{{3}}[{mark} '’]") for mark in _OTHER}
 _marks_by_sheet: weakref.WeakKeyDictionary[Sheet, set[str]] = weakref.WeakKeyDictionary()
 
 
@@ -26,7 +31,13 @@ def proven_marks(joined: str) -> set[str]:
     """The decimal marks that some cell cannot be read without: `1,5` and `1.234.567` prove a comma."""
     if "." not in joined and "," not in joined:
         return set()
-    return {mark for mark, proof in _PROOF.items() if proof.search(f"\0{joined}\0")}
+    framed = f"\0{joined}\0"
+    return {mark for mark in MARKS.values() if _could_prove(mark, joined) and _PROOF[mark].search(framed)}
+
+
+def _could_prove(mark: str, joined: str) -> bool:
+    """Spares most columns a slow search that would find nothing."""
+    return mark in joined or bool(_TWO_GROUPS[_OTHER[mark]].search(joined))
 
 
 def first_ambiguous(joined: str) -> str | None:
@@ -41,21 +52,20 @@ def marks_of_file(sheet: Sheet) -> set[str]:
     return _marks_by_sheet[sheet]
 
 
-def parse(joined: str, mark: str) -> np.ndarray:
-    """Each cell's value, or NaN. `mark` is tried first, and the other mark where that gives no number."""
+def parse(texts: Sequence[str], joined: str, mark: str) -> np.ndarray:
+    """Each text's value, or NaN. `mark` is tried first, and the other mark where that gives no number."""
     # Spoiling what `float` would misread sends those cells, and no others, down the slow path.
-    plain = joined.replace("_", "!").replace(_OTHER[mark], "!").replace(mark, ".").split(JOINT)
-    values, odd = [], []
-    for text in plain:
+    plain = joined.replace("_", "!").replace(_OTHER[mark], "!").replace(mark, ".")
+    quickly = map(float, texts if plain == joined else plain.split(JOINT))
+    slowly = functools.cache(_parse_one)
+    values = array.array("d")
+    while len(values) < len(texts):
         try:
-            values.append(float(text))
+            values.extend(quickly)
         except ValueError:
-            odd.append(len(values))
-            values.append(np.nan)
+            values.append(slowly(texts[len(values)], mark))
     numbers = np.array(values)
-    if odd:
-        texts = joined.split(JOINT)
-        numbers[odd] = [_parse_one(texts[at], mark) for at in odd]
+    numbers[np.abs(numbers) > _LARGEST] = np.nan  # "inf" is also a wall of the heart, and "7e4521" a code.
     return numbers
 
 

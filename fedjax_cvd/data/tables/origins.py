@@ -57,7 +57,7 @@ def sites_of_files(files: Sequence[Source]) -> list[str]:
 def read_sites(parts: Sequence[Cells]) -> np.ndarray:
     limits.check(
         f"The column {parts[0].name!r}",
-        max(len(p.texts) for p in parts),
+        max(len(set(part.texts)) for part in parts),
         limits.SITES,
         "sites",
         "Check --site_column.",

@@ -12,11 +12,13 @@ from fedjax_cvd.data.tables.sheet import listed, name_key, tidy
 
 _SAMPLE = 20_000
 _ENOUGH = 20  # Rows below which no pattern means much.
+_FEW = 5
 _GIVEAWAY = 0.8
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|mrn|nr|no|index|patient|subject|record|row|case|#)\W*$|^id[\W_])|[a-z]I[Dd]$"
 )
 _FOLLOW_UP = re.compile(r"^time$|followup|survival|timeto(death|event)|daystodeath")
+_DATE = re.compile(r"(?i:(^|[\W_])(date|dob|datum|timestamp)($|[\W_]))|[a-z]Date$")
 _PLACEHOLDERS = (-9999, -999, -99, 999, 9999, 99999)
 
 
@@ -34,9 +36,21 @@ def summary(column: Column, parts: Sequence[Cells], values: np.ndarray) -> str:
     if missing := len(values) - len(present):
         marks: set[str] = set()
         for part, own in zip(parts, _by_part(parts, values), strict=True):
-            marks |= set(map(tidy, part.texts[np.unique(part.codes[np.isnan(own)])]))
-        reading += f"; {missing:,} missing, written {listed(sorted(marks))}"
+            marks |= {part.texts[at] for at in np.unique(part.codes[np.isnan(own)]).tolist()}
+        reading += f"; {missing:,} missing, written {listed(sorted(set(map(tidy, marks))))}"
     return f"{column.name}: {reading}."
+
+
+def uniformity(values: np.ndarray) -> str | None:
+    """Why a column cannot tell any two rows apart, if so."""
+    present = values[~np.isnan(values)]
+    if not len(present):
+        return "it has no values"
+    if present.min() < present.max():
+        return None
+    return "it has a single value" + ". If its empty cells mean no, fill them in" * (
+        len(present) < len(values)
+    )
 
 
 def warnings(column: Column, parts: Sequence[Cells], values: np.ndarray, targets: np.ndarray) -> list[str]:
@@ -66,15 +80,13 @@ def explained_share(values: np.ndarray, targets: np.ndarray, ordered: bool) -> f
 
 def _flaws(column: Column, values: np.ndarray, targets: np.ndarray) -> Iterator[str]:
     present = values[~np.isnan(values)]
-    if len(present) and present.min() == present.max():
-        yield "has a single value." + " If its empty cells mean no, fill them in." * (
-            len(present) < len(values)
-        )
-    if len(values) < _ENOUGH or not len(present):
+    if len(values) < _ENOUGH:
         return
     drop = f"leave it out with --drop={column.name!r}."
     rows = np.random.default_rng(0).choice(len(values), min(len(values), _SAMPLE), replace=False)
-    if _is_identifier(column, values[rows]):
+    if column.kind == "number" and _DATE.search(column.name):
+        yield f"may hold dates, written as numbers. If so, turn them into ages or durations, or {drop}"
+    elif _is_identifier(column, present):
         yield f"looks like an identifier. If it is, give it as --patient_column or {drop}"
     if explained_share(values[rows], targets[rows], column.kind == "number") >= _GIVEAWAY:
         yield f"all but gives away the label. If it is not known when a prediction is wanted, {drop}"
@@ -85,12 +97,16 @@ def _flaws(column: Column, values: np.ndarray, targets: np.ndarray) -> Iterator[
             yield f"holds {extreme:g}, far from its other values. If that means missing, empty those cells."
 
 
-def _is_identifier(column: Column, values: np.ndarray) -> bool:
-    present = values[~np.isnan(values)]
-    distinct = len(np.unique(present))
-    if distinct < 10 or (present % 1).any():
+def _is_identifier(column: Column, present: np.ndarray) -> bool:
+    """Cell counts can all differ too, but they are not consecutive, sorted or very long."""
+    first = present[:_SAMPLE]
+    distinct = len(np.unique(first))
+    if distinct < 10 or (first % 1).any():
         return False
-    return bool(_IDENTIFIER.search(column.name)) or distinct >= max(_ENOUGH, 0.98 * len(present))
+    if _IDENTIFIER.search(column.name):
+        return True
+    serial = (np.diff(first) >= 0).all() or np.ptp(present) < 2 * len(present) or first.min() >= 1e6
+    return bool(serial) and distinct >= max(_ENOUGH, 0.98 * len(first))
 
 
 def _differences(column: Column, parts: Sequence[Cells], values: np.ndarray) -> Iterator[str]:
@@ -104,7 +120,7 @@ def _differences(column: Column, parts: Sequence[Cells], values: np.ndarray) -> 
         elif len(own) >= _ENOUGH:
             held[part] = own[~np.isnan(own)]
     if column.kind == "category":
-        yield from unshared_words(list(held))
+        yield from _unshared_words(list(held))
     elif column.kind == "number":
         medians = {part: np.median(own) for part, own in held.items() if own.min() > 0}
         order = sorted(medians, key=medians.__getitem__)
@@ -113,7 +129,20 @@ def _differences(column: Column, parts: Sequence[Cells], values: np.ndarray) -> 
             yield f"has a median of {low} but {high}. Check that the units agree."
 
 
-def unshared_words(parts: Sequence[Cells]) -> Iterator[str]:
+def label_warnings(parts: Sequence[Cells], classes: int) -> list[str]:
+    """Two files that code one outcome differently would make three or four classes of it."""
+    problems = list(_unshared_words(parts)) if classes > 2 else []
+    if classes > 2 and all(len(set(part.keys)) <= 2 for part in parts):
+        problems = [f"has {classes} classes, but no file has over two. Check that they use the same codes."]
+    return [f"Warning: the label {problem}" for problem in problems]
+
+
+def site_warnings(names: Sequence[str], numbers: np.ndarray) -> list[str]:
+    small = [name for name, size in zip(names, np.bincount(numbers), strict=True) if size < _FEW]
+    return [f"Warning: fewer than {_FEW} rows are from {listed(small)}. Check the spelling."] * bool(small)
+
+
+def _unshared_words(parts: Sequence[Cells]) -> Iterator[str]:
     used = [set(part.keys) - words.MISSING for part in parts]
     for part, own in zip(parts[1:], used[1:], strict=True):
         if len(own) > 1 and len(used[0]) > 1 and not own & used[0]:

@@ -96,16 +96,16 @@ def open_sheet(
         path: The file. Its content, not its extension, tells its format.
         tab: The sheet to read, if the file is a workbook.
         expected: Column names by which to tell the table from a workbook's other sheets.
-        default_header: The names for a file that starts with numbers.
+        default_header: The names for a table that starts with numbers.
     """
-    notes, separator = [], ""
+    notes, separator, length = [], "", 0
     if _is_workbook(path):
         tabs = workbook.sheet_names(path)
         tab = _choose_tab(path, tabs, tab, expected)
         notes += [f"{path.name}: read the sheet {tab!r} and no other."] * (len(tabs) > 1)
         source = workbook.read_rows(path, tab)
     else:
-        encoding = delimited.find_encoding(path)
+        encoding, length = delimited.survey(path)
         notes += [f"{path.name} is not UTF-8; read as Windows-1252."] * (encoding == delimited.WINDOWS)
         separator = delimited.find_separator(path, encoding)
         source = delimited.read_rows(path, encoding, separator)
@@ -114,13 +114,16 @@ def open_sheet(
         head = _head(path, rows)
         if not head:
             raise UserError(f"{path} is empty. Export the table again.")
-        if default_header and not any(map(str.isalpha, head[0][1][0])):
-            head.insert(0, (0, list(default_header[: len(head[0][1])])))
         at = _header_position(head)
-        notes += [f"{path.name}: the header is row {head[at][0]}; the text above it was passed over."] * (
-            at > 0
-        )
+        if default_header and _is_numeric(head[at]):
+            at = next(at for at, row in enumerate(head) if _is_numeric(row))
+            head.insert(at, (head[at][0], list(default_header[: len(head[at][1])])))
+        if at:
+            notes.append(
+                f"{path.name}: the table starts in row {head[at][0]}; text above it was passed over."
+            )
         names, unnamed = _names(path, head[at])
+        limits.check(path, length * len(names), limits.CELLS, "cells")
         body = _aligned(path, itertools.chain(head[at + 1 :], rows), head[at], len(names), bool(separator))
         lines, texts = _pack(path, body, len(names))
     columns = dict(zip(names, texts, strict=True))
@@ -217,6 +220,12 @@ def _header_position(head: Sequence[Row]) -> int:
         if len((named | index) & regular) >= 0.75 * len(regular):
             return position
     return 0
+
+
+def _is_numeric(row: Row) -> bool:
+    """Whether most cells start as numbers do, which those of a header or a title do not."""
+    numbers = sum(bool(re.match(r"[+-]?\.?\d", tidy(cell))) for cell in row[1])
+    return numbers > max(2, sum(bool(tidy(cell)) for cell in row[1]) / 2)
 
 
 def _names(path: Path, header: Row) -> tuple[list[str], list[str]]:

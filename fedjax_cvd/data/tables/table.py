@@ -13,7 +13,7 @@ from fedjax_cvd.data import splits
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.reader import RawInputs, Reading, Source
 from fedjax_cvd.data.storage import Writer
-from fedjax_cvd.data.tables import limits, origins, outcome, review
+from fedjax_cvd.data.tables import limits, numerals, origins, outcome, review
 from fedjax_cvd.data.tables.cells import Cells
 from fedjax_cvd.data.tables.columns import Column, as_categories, feature_blocks, infer
 from fedjax_cvd.data.tables.sheet import Sheet, listed, open_sheet, tidy
@@ -98,9 +98,7 @@ def read(
     for column, encoded in zip(columns, values, strict=True):
         records = records | origins.attributes(column, encoded) | records
     notes = [*_file_notes(stack), *label_notes, *column_notes]
-    notes += [
-        f"Warning: the label {problem}" for problem in review.unshared_words(labels) if len(classes) > 2
-    ]
+    notes += review.label_warnings(labels, len(classes)) + review.site_warnings(site_names, site_numbers)
     unlabelled = sum(len(s.lines) for s in sheets) - len(targets)
     description = Description(
         kind="table",
@@ -130,7 +128,9 @@ def read_inputs(path: Path, description: Description) -> Iterator[RawInputs]:
         sheet = open_sheet(file, expected=[column.name for column in columns])
         names = [sheet.require(column.name, "that the model was trained with") for column in columns]
         _refuse_double_use(sheet, names)
-        cells = (Cells(sheet, name, decimal=saved["decimal"]) for name in names)
+        # The mark given for the training files yields to what this file shows.
+        decimal = saved["decimal"] if len(numerals.marks_of_file(sheet)) != 1 else None
+        cells = (Cells(sheet, name, decimal=decimal) for name in names)
         values = list(map(_encode_new, columns, cells))
         yield from new_inputs(
             sheet, columns, values, description, saved["site_column"], saved["patient_column"]
@@ -204,11 +204,14 @@ def _read_features(
             notes.append(f"Warning: {name!r} was left out: {column}.")
             continue
         encoded = np.concatenate([column.encode_strictly(part) for part in parts])
+        if reason := review.uniformity(encoded):
+            notes.append(f"Warning: {name!r} was left out: {reason}.")
+            continue
         columns.append(column)
         values.append(encoded)
         notes += [review.summary(column, parts, encoded), *(note for part in parts for note in part.notes)]
         notes += review.warnings(column, parts, encoded, targets)
-    if not any(column.features for column in columns):
+    if not columns:
         raise UserError(" ".join([f"{stack.sheets[0].path} has no column left to predict from.", *notes]))
     return columns, values, notes
 

@@ -11,41 +11,13 @@ def _coded(zero: str, one: str) -> dict[str, int]:
 
 
 MISSING = frozenset(
-    {
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "n.a",
-        "<na>",
-        "nan",
-        "nat",
-        "null",
-        "\\n",
-        "missing",
-        "?",
-        ".",
-        "-",
-        "--",
-        "–",
-        "—",
-    }
+    {"", "na", "n/a", "n.a", "<na>", "nan", "nat", "null", "\\n", "missing", "?", ".", "-", "--", "–", "—"}
     | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 # These can be categories in their own right, so they mean missing only among numbers, yes and no, or sexes.
 UNKNOWN = frozenset(
-    {
-        "none",
-        "unknown",
-        "unk",
-        "nd",
-        "n.d.",
-        "n/d",
-        "not done",
-        "not available",
-        "not recorded",
-        "not measured",
-    }
+    {"none", "unknown", "unk", "nd", "n.d", "n/d"}
+    | {"not done", "not available", "not recorded", "not measured", "not known"}
 )
 YES_NO = _coded(
     zero="0,no,n,false,f,negative,neg,absent,nein,falsch,non,faux,não,falso,否",
@@ -61,10 +33,12 @@ _FRACTION = re.compile(r"(\d+)[.,](\d+)")
 
 
 def key(text: str) -> str:
-    """The spelling under which cells are equal: ` Mild` and `mild`, or `2.0` and `02`."""
+    """The spelling under which cells are equal: ` Mild.` and `mild`, or `2.0` and `02`."""
     text = " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split())
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
+    if text.endswith(".") and text[-2:-1].isalpha():
+        return text[:-1]
     return text.replace(",", ".") if _FRACTION.fullmatch(text) else text
 
 

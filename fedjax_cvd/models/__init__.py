@@ -12,6 +12,13 @@ MODELS = Registry(
     {
         "resnet1d-34": "resnet1d:resnet1d_34",
         "resnet1d-compact": "resnet1d:resnet1d_compact",
+        "transformer": "transformer:transformer",
+        "lstm": "lstm:lstm",
+        "vgg-11": "vgg:vgg_11",
+        "vgg-compact": "vgg:vgg_compact",
+        "unet": "unet:unet",
+        "unet-compact": "unet:unet_compact",
+        "unetr": "unetr:unetr",
         "logistic": "mlp:logistic",
         "mlp": "mlp:mlp",
     },

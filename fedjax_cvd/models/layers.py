@@ -27,14 +27,36 @@ def fan_in_uniform(fan_in: int) -> nn.initializers.Initializer:
     return lambda key, shape, dtype=jnp.float32: jax.random.uniform(key, shape, dtype, -bound, bound)
 
 
+def _initialisers(fan_in: int, xavier: bool) -> tuple[nn.initializers.Initializer, ...]:
+    """Those of a kernel and of its bias."""
+    return (
+        (nn.initializers.xavier_uniform(), nn.initializers.zeros) if xavier else (fan_in_uniform(fan_in),) * 2
+    )
+
+
+def layer_norm(x: jax.Array) -> jax.Array:
+    """A new LayerNorm of the calling module."""
+    return nn.LayerNorm(epsilon=norm.EPSILON, use_fast_variance=False)(x)
+
+
+def pad_to_multiple(images: jax.Array, multiple: int) -> jax.Array:
+    """Adds zeros below and to the right, for networks that halve their input several times."""
+    return jnp.pad(images, ((0, 0), *[(0, -n % multiple) for n in images.shape[1:-1]], (0, 0)))
+
+
 class Dense(nn.Module):
+    """With `xavier`, here and in `Conv`, the kernel starts Xavier-uniform and the bias at zero."""
+
     features: int
+    use_bias: bool = True
+    xavier: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        initial = fan_in_uniform(x.shape[-1])
-        kernel = self.param("kernel", initial, (x.shape[-1], self.features))
-        return x @ kernel + self.param("bias", initial, (self.features,))
+        for_kernel, for_bias = _initialisers(x.shape[-1], self.xavier)
+        kernel = self.param("kernel", for_kernel, (x.shape[-1], self.features))
+        y = (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], self.features)
+        return y + self.param("bias", for_bias, (self.features,)) if self.use_bias else y
 
 
 class Conv(nn.Module):
@@ -45,15 +67,50 @@ class Conv(nn.Module):
     stride: int = 1
     padding: int | None = None
     use_bias: bool = False
+    xavier: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         rank = x.ndim - 2
         shape = (*[self.window] * rank, x.shape[-1], self.features)
-        initial = fan_in_uniform(math.prod(shape[:-1]))
+        for_kernel, for_bias = _initialisers(math.prod(shape[:-1]), self.xavier)
         edge = self.window // 2 if self.padding is None else self.padding
-        y = conv.conv(x, self.param("kernel", initial, shape), [self.stride] * rank, [(edge, edge)] * rank)
+        y = conv.conv(x, self.param("kernel", for_kernel, shape), [self.stride] * rank, [(edge, edge)] * rank)
+        return y + self.param("bias", for_bias, (self.features,)) if self.use_bias else y
+
+
+class Upsample(nn.Module):
+    """A transposed convolution of window and stride 2, which doubles every spatial axis."""
+
+    features: int
+    use_bias: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        rank = x.ndim - 2
+        initial = fan_in_uniform(
+            self.features * 2**rank
+        )  # PyTorch counts this layer's outputs as its fan-in.
+        y = conv.transposed_conv(x, self.param("kernel", initial, (*[2] * rank, x.shape[-1], self.features)))
         return y + self.param("bias", initial, (self.features,)) if self.use_bias else y
+
+
+class SelfAttention(nn.Module):
+    """Multi-head attention over `(batch, tokens, width)`, with queries, keys and values from one matrix."""
+
+    heads: int
+    input_bias: bool = True
+    dropout: float = 0
+    xavier: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        width = x.shape[-1]
+        mixed = Dense(3 * width, self.input_bias, self.xavier)(x)
+        query, key, value = mixed.reshape(*x.shape[:2], 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
+        weights = nn.softmax(query * query.shape[-1] ** -0.5 @ key.swapaxes(-1, -2))
+        y = nn.Dropout(self.dropout, deterministic=not train)(weights) @ value
+        return Dense(width, xavier=self.xavier)(y.swapaxes(1, 2).reshape(x.shape))
 
 
 class BatchNorm(nn.Module):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import flax.linen as nn
 import jax
 
-from fedjax_cvd.models.layers import BatchNorm, Dense, Shape
+from fedjax_cvd.models.layers import BatchNorm, Dense, Shape, layer_norm
 from fedjax_cvd.settings import About
 
 
@@ -22,7 +22,7 @@ class MLP(nn.Module):
             if self.norm == "batch":
                 x = BatchNorm()(x, mask, train)
             elif self.norm == "layer":
-                x = nn.LayerNorm(epsilon=1e-5)(x)
+                x = layer_norm(x)
             x = nn.relu(x)
         return Dense(self.outputs)(x)
 

@@ -28,9 +28,7 @@ class ResNet1d(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array, train: bool) -> jax.Array:
         x = BatchNorm()(Conv(self.width, 15, stride=2)(x), mask, train)
-        x = nn.relu(
-            max_pool(x, 3, stride=2, padding=1)
-        )  # ReLU commutes with the maximum; here it is half the work.
+        x = nn.relu(max_pool(x, 3, stride=2, padding=1))  # ReLU commutes with the maximum, and costs half.
         for stage, count in enumerate(self.blocks):
             for block in range(count):
                 x = Block(self.width << stage, stride=2 if stage and not block else 1)(x, mask, train)

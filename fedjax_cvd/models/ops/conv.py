@@ -25,10 +25,16 @@ def conv(
     """Cross-correlates `x`, `(batch, *space, in)`, with `kernel`, `(*window, in, out)`."""
     chex.assert_equal_rank([x, kernel])
     chex.assert_axis_dimension(kernel, -2, x.shape[-1])
-    geometry = {"stride": tuple(stride), "padding": tuple(padding)}
-    return on_cpu(
-        functools.partial(cpu_conv, **geometry), functools.partial(stock_conv, **geometry), x, kernel
-    )
+    return on_cpu(cpu_conv, stock_conv, x, kernel, tuple(stride), tuple(padding))
+
+
+def transposed_conv(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Spreads each pixel of `x` over a block of its own: the stride is the window of `(*window, in, out)`."""
+    rank, window = x.ndim - 2, kernel.shape[:-2]
+    y = x.reshape(-1, x.shape[-1]) @ jnp.moveaxis(kernel, -2, 0).reshape(x.shape[-1], -1)
+    y = y.reshape(*x.shape[:-1], *window, -1)
+    y = y.transpose(0, *[axis + part * rank for axis in range(1, rank + 1) for part in (0, 1)], -1)
+    return y.reshape(len(x), *[n * k for n, k in zip(x.shape[1:], window, strict=False)], -1)
 
 
 def stock_conv(x: jax.Array, kernel: jax.Array, stride: Sequence[int], padding: Padding) -> jax.Array:
@@ -67,7 +73,7 @@ def _fold_stride(
 def _phases(
     a: jax.Array, axis: int, channels: int, step: int, before: int, count: int, used: int
 ) -> jax.Array:
-    """Pads or cuts `axis` to `count` groups of `step`, and merges each group's first `used` into `channels`."""
+    """Pads or cuts `axis` to `count` groups of `step`, and moves the first `used` of each to `channels`."""
     a = resize(a, axis, before, count * step)
     a = a.reshape(*a.shape[:axis], count, step, *a.shape[axis + 1 :])
     a = jnp.moveaxis(lax.slice_in_dim(a, 0, used, axis=axis + 1), axis + 1, channels)

@@ -1,4 +1,4 @@
-"""Batch normalisation over the real rows of a padded batch."""
+"""Batch normalisation over the real rows of a padded batch, and instance normalisation."""
 
 import math
 
@@ -32,7 +32,7 @@ def batch_norm(
 
 def _forward(
     x: jax.Array, scale: jax.Array, shift: jax.Array, mask: jax.Array
-) -> tuple[tuple[jax.Array, ...], tuple[jax.Array, ...]]:
+) -> tuple[tuple[jax.Array, jax.Array, jax.Array], tuple[jax.Array, ...]]:
     share = (mask / value_count(x, mask)).astype(x.dtype)[:, None]
     # The selection keeps XLA from fusing this sum with the subtractions below, which is five times slower.
     mean = jnp.where(mask.any(), (share * _row_sums(x)).sum(0), 0)
@@ -54,3 +54,11 @@ def _backward(
 
 
 batch_norm.defvjp(_forward, _backward)
+
+
+def instance_norm(x: jax.Array) -> jax.Array:
+    """Standardises each channel of each example over space, with no scale or shift."""
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32)).reshape(len(x), -1, x.shape[-1])
+    centred = wide - wide.mean(1, keepdims=True)
+    y = centred * lax.rsqrt(jnp.square(centred).mean(1, keepdims=True) + EPSILON)
+    return y.reshape(x.shape).astype(x.dtype)

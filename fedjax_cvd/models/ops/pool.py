@@ -1,9 +1,10 @@
-"""Max-pooling whose gradient is a few comparisons, where the stock one is a serial scatter on the CPU."""
+"""Pooling. The maximum's gradient is a few comparisons; on the CPU the stock one is a serial scatter."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from fedjax_cvd.models.ops.backend import on_cpu
@@ -11,11 +12,17 @@ from fedjax_cvd.models.ops.padding import resize
 
 
 def max_pool(x: jax.Array, window: int, stride: int, padding: int = 0) -> jax.Array:
-    """Pools every spatial axis of `(batch, *space, channels)`. The first of equal maxima gets the gradient."""
-    geometry = {"window": window, "stride": stride, "padding": padding}
-    return on_cpu(
-        functools.partial(cpu_max_pool, **geometry), functools.partial(stock_max_pool, **geometry), x
-    )
+    """Pools every spatial axis of `(batch, *space, channels)`. A tie sends the gradient to the first."""
+    return on_cpu(cpu_max_pool, stock_max_pool, x, window, stride, padding)
+
+
+def adaptive_average_pool(x: jax.Array, size: int) -> jax.Array:
+    """Brings every spatial axis to `size`: of L inputs, output i averages ⌊iL/size⌋ to ⌈(i+1)L/size⌉ - 1."""
+    for axis in range(1, x.ndim - 1):
+        inputs, edges = np.arange(x.shape[axis])[:, None], np.arange(size + 1) * x.shape[axis]
+        member = (edges[:-1] // size <= inputs) & (inputs * size < edges[1:])
+        x = jnp.moveaxis(jnp.moveaxis(x, axis, -1) @ jnp.asarray(member / member.sum(0), x.dtype), -1, axis)
+    return x
 
 
 def stock_max_pool(x: jax.Array, window: int, stride: int, padding: int) -> jax.Array:

@@ -2,25 +2,32 @@
 
 import collections
 import dataclasses
-import math
+import itertools
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from fedjax_cvd.data import splits
 from fedjax_cvd.data.ecg.form import Skip
 from fedjax_cvd.data.ecg.header import Header, Unreadable
 from fedjax_cvd.data.ecg.recording import ABSENT
 from fedjax_cvd.data.parallel import ordered_map
 from fedjax_cvd.data.storage import Writer
+from fedjax_cvd.data.tables import words
 from fedjax_cvd.errors import UserError
 
-_SEXES = {"m": "M", "male": "M", "f": "F", "female": "F"}
+UNLISTED = "no row in the table"
+_YEARS = re.compile(r"0*(\d{1,3})([.,]\d*)? ?(y|yrs?|years?)?", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
-    """What is known of a record apart from its signal. Unknown values are empty."""
+    """What is known of a record apart from its signal. Unknown values are empty.
+
+    `skip` is the reason to leave it out, where that is known before its files are opened.
+    """
 
     site: str
     name: str
@@ -30,7 +37,7 @@ class Entry(NamedTuple):
     sex: str = ""
     codes: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
-    split: str = ""
+    skip: str = ""
 
     def with_comments(self, header: Header) -> "Entry":
         """Fills a missing age or sex from the header."""
@@ -43,15 +50,21 @@ Example = tuple[Entry, np.ndarray, tuple[str, ...]]
 
 def age_of(text: str) -> str:
     """Whole years, or nothing for text such as `NaN` or `Unknown`."""
-    try:
-        years = float(text.replace(",", "."))
-    except ValueError:
-        return ""
-    return str(int(years)) if math.isfinite(years) and years >= 0 else ""
+    years = _YEARS.fullmatch(text)
+    return years[1] if years else ""
 
 
 def sex_of(text: str) -> str:
-    return _SEXES.get(text.lower(), "")
+    return {0: "F", 1: "M"}.get(words.SEX.get(words.key(text), -1), "")
+
+
+def split_by_patient(kept: Sequence[Entry]) -> list[str]:
+    """Holds out a fifth of each site's records, and never divides a patient. Sites number their own."""
+    split: list[str] = []
+    for _, entries in itertools.groupby(kept, lambda entry: entry.site):
+        patients = np.array([entry.patient for entry in entries])
+        split += list(splits.default_split(np.zeros(len(patients)), patients))
+    return split
 
 
 @dataclasses.dataclass
@@ -73,7 +86,7 @@ class Collection:
 
         def attempt(entry: Entry) -> Example | Skip | Unreadable:
             try:
-                return examine(entry)
+                return Skip(entry.skip) if entry.skip else examine(entry)
             except (Skip, Unreadable) as error:
                 return error
 
@@ -83,7 +96,7 @@ class Collection:
                 self.skipped[str(result)] += 1
             elif isinstance(result, Unreadable):
                 if result.reason != ABSENT and not skip_damaged:
-                    raise UserError(f"{result} Replace it, or leave such records out with --skip_damaged.")
+                    raise UserError(f"{result} Mend the record, or leave such ones out with --skip_damaged.")
                 self.skipped[result.reason] += 1
                 self.remark(entry, f"were skipped: {result.reason}")
             else:
@@ -101,9 +114,7 @@ class Collection:
             for text, names in self.remarks.items()
         ]
 
-    def finish(
-        self, labels: Sequence[str], splits: Sequence[str], writer: Writer
-    ) -> dict[str, Sequence[str]]:
+    def finish(self, labels: Sequence[str], split: Sequence[str], writer: Writer) -> dict[str, Sequence[str]]:
         """Writes the targets and returns the records."""
         position = {label: number for number, label in enumerate(labels)}
         targets = np.zeros((len(self.kept), len(labels)), np.uint8)
@@ -114,7 +125,7 @@ class Collection:
             "site": [entry.site for entry in self.kept],
             "record": [entry.name for entry in self.kept],
             "patient": [entry.patient for entry in self.kept],
-            "split": splits,
+            "split": split,
             "labels": [";".join(sorted(entry.labels, key=position.__getitem__)) for entry in self.kept],
             "age": [entry.age for entry in self.kept],
             "sex": [entry.sex for entry in self.kept],

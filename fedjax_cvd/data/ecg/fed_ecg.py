@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from fedjax_cvd.data import splits
 from fedjax_cvd.data.description import Description
-from fedjax_cvd.data.ecg.collect import Collection, Entry, Example
+from fedjax_cvd.data.ecg.collect import Collection, Entry, Example, split_by_patient
+from fedjax_cvd.data.ecg.fed_download import downloaded
 from fedjax_cvd.data.ecg.fed_labels import LABELS, labels_by_code
 from fedjax_cvd.data.ecg.fed_sites import SITES, find_entries
 from fedjax_cvd.data.ecg.form import Form, Skip
@@ -31,18 +32,23 @@ def read(
     label_map: Annotated[
         Literal["published", "corrected"], About("corrected adds SNOMED codes that the published map misses")
     ] = "published",
+    split: Annotated[
+        Literal["published", "patient"], About("patient keeps each patient's records on one side")
+    ] = "published",
+    download: Annotated[bool, About("first fetch the files from their publishers into --source")] = False,
     skip_damaged: Annotated[bool, About("count truncated or unreadable files instead of stopping")] = False,
 ) -> Reading:
     """Fed-ECG: 12-lead ECGs with 20 labels at the sites sph, ptb-xl, sxph and g12ec, or any of them."""
     form, corrected = Form(sampling_rate), label_map == "corrected"
-    collection, split, sites, departures = Collection(), [], [], []
-    for site, entries in find_entries(sources).items():
+    collection, sites, departures = Collection(), [], []
+    sides: list[str] = []
+    for site, entries in find_entries(downloaded(sources) if download else sources).items():
         unique = _without_repeats(entries, collection)
         label_of = labels_by_code(SITES[site].system, corrected)
         before = len(collection.kept)
         collection.add(unique, functools.partial(_examine, label_of, form), writer, skip_damaged)
         kept = collection.kept[before:]
-        split += list(splits.published_split(len(kept)))
+        sides += split_by_patient(kept) if split == "patient" else list(splits.published_split(len(kept)))
         sites += [site] if kept else []
         departures += _departures(site, len(unique), kept)
     complete = len(sites) == len(SITES) and not departures
@@ -50,6 +56,7 @@ def read(
         f"{len(collection.kept):,} records": not complete,
         f"{sampling_rate} Hz": sampling_rate != _PUBLISHED_RATE,
         "corrected labels": corrected,
+        "split by patient": split == "patient",
     }
     variant = ", ".join(text for text, true in variants.items() if true)
     description = Description(
@@ -58,12 +65,12 @@ def read(
         task="multilabel",
         labels=LABELS,
         sites=tuple(sites),
-        preprocessing=form.preprocessing() | {"label_map": label_map},
+        preprocessing=form.preprocessing() | {"label_map": label_map, "split": split},
         skipped=dict(collection.skipped),
         notes=(*departures, *collection.notes()),
         benchmark=None if variant else "fed-ecg",
     )
-    return Reading(description, collection.finish(LABELS, split, writer))
+    return Reading(description, collection.finish(LABELS, sides, writer))
 
 
 def _without_repeats(entries: list[Entry], collection: Collection) -> list[Entry]:
@@ -72,7 +79,7 @@ def _without_repeats(entries: list[Entry], collection: Collection) -> list[Entry
     for entry in entries:
         if entry.name in unique:
             collection.skipped["record given twice"] += 1
-        if entry.name not in unique or not unique[entry.name].path.exists():
+        if entry.name not in unique or unique[entry.name].skip or not unique[entry.name].path.exists():
             unique[entry.name] = entry
     return list(unique.values())
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fedjax_cvd.data.ecg.collect import Entry, age_of, sex_of
+from fedjax_cvd.data.ecg.collect import UNLISTED, Entry, age_of, sex_of
 from fedjax_cvd.data.ecg.folders import files_under, record_files
 from fedjax_cvd.data.reader import Source
 from fedjax_cvd.data.tables.sheet import read_sheet
@@ -39,7 +39,7 @@ def _find_sph(files: list[Path]) -> list[Entry]:
             path = signals.get(name) or table.parent / "records" / f"{name}.h5"
             statements = tuple(re.findall(r"\d+", codes))
             entries.append(Entry("sph", name, path, patient or name, age_of(age), sex_of(sex), statements))
-    return entries
+    return _with_unlisted(entries, signals)
 
 
 def _find_ptb_xl(files: list[Path]) -> list[Entry]:
@@ -56,7 +56,13 @@ def _find_ptb_xl(files: list[Path]) -> list[Entry]:
             sex = {"0": "M", "1": "F"}.get(_whole(sex)) or sex_of(sex)
             statements = tuple(re.findall(r"""['"]([^'"]+)['"]\s*:""", codes))
             entries.append(Entry("ptb-xl", name, path, _whole(patient) or name, age_of(age), sex, statements))
-    return entries
+    return _with_unlisted(entries, headers)
+
+
+def _with_unlisted(entries: list[Entry], signals: dict[str, Path]) -> list[Entry]:
+    """Adds the files that the site's table lacks, so that they are counted."""
+    unlisted = sorted(signals.keys() - {entry.name for entry in entries}) if entries else []
+    return entries + [Entry(entries[0].site, name, signals[name], skip=UNLISTED) for name in unlisted]
 
 
 def _find_sxph(files: list[Path]) -> list[Entry]:
@@ -136,6 +142,7 @@ def find_entries(sources: Sequence[Source]) -> dict[str, list[Entry]]:
                 f"{source.path} {problem if source.path.exists() else 'does not exist'}. "
                 "Give --source=SITE=FOLDER, with this in or below the folder:"
                 + "".join(f"\n  {site}: {SITES[site].layout}" for site in wanted)
+                + "\nWith --download, the files are fetched into the folder."
             )
         for entry in here:
             found[entry.site].append(entry)

@@ -48,7 +48,7 @@ def record_files(files: Iterable[Path], orphans: bool = False) -> list[Path]:
     return [*records.values(), *(Path(name) for name in signals if name.lower() not in known)]
 
 
-def named_records(path: Path) -> dict[str, Path]:
+def named_records(path: Path, orphans: bool = False) -> dict[str, Path]:
     """The records in a folder, or the one that a file belongs to.
 
     A record is named after its file, or after its path within the folder where that would be ambiguous.
@@ -58,6 +58,6 @@ def named_records(path: Path) -> dict[str, Path]:
             path = path.with_suffix(".hea")
         candidates = record_files([path, Path(f"{path}.hea")])
         return {file.stem: file for file in candidates if file.is_file()}
-    files = record_files(files_under(path))
+    files = record_files(files_under(path), orphans)
     uses = collections.Counter(file.stem for file in files)
     return {file.stem if uses[file.stem] == 1 else file.relative_to(path).as_posix(): file for file in files}

@@ -15,6 +15,7 @@ LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V
 HDF5_SUFFIXES = (".h5", ".hdf5")
 ABSENT = "file absent"
 TRUNCATED = "truncated file"
+LEAD_ABSENT = "lead absent"
 _MATLAB_4_INT16 = 30
 _MISSING_SAMPLE = -32768
 _PLAIN_16_BITS = re.compile(r"16(x1)?(:0)?(\+\d+)?")
@@ -71,14 +72,19 @@ def _truncated(path: Path, found: int, expected: int, detail: str = "") -> Unrea
     return Unreadable(f"{path} is truncated: it has {found} bytes of {expected}{detail}.", TRUNCATED)
 
 
+def lead_key(name: str) -> str:
+    """What `aVR`, `AVR` and `Lead aVR` have in common, or `II` and `DII`."""
+    return re.sub(r"^((ecg|lead)[ _-]*)+(?=[iav])|^d(?=i+$)", "", name.casefold())
+
+
 def _columns(path: Path, names: Sequence[str], leads: Sequence[str]) -> list[int]:
-    spelt = [name.casefold() for name in names]
-    if wrong := [lead for lead in leads if spelt.count(lead.casefold()) != 1]:
+    spelt = list(map(lead_key, names))
+    if wrong := [lead for lead in leads if spelt.count(lead_key(lead)) != 1]:
         raise Unreadable(
             f"{path} must have lead {wrong[0]} exactly once, but its leads are {', '.join(names)}.",
-            "lead absent",
+            LEAD_ABSENT,
         )
-    return [spelt.index(lead.casefold()) for lead in leads]
+    return [spelt.index(lead_key(lead)) for lead in leads]
 
 
 def _read_hdf5(path: Path, leads: Sequence[str], seconds: float) -> Recording:

@@ -100,7 +100,7 @@ def test_resampled_ptb_xl_follows_the_publishers_100_hz_records(real, samples):
 def test_all_of_sphs_table_gives_the_authors_list(samples, tmp_path):
     (tmp_path / "metadata.csv").symlink_to(samples / "ecg/sph/metadata_all_records.csv")
     (tmp_path / "records").symlink_to(samples / "ecg/sph/records")
-    entries, kept = fed_sites.SITES["sph"].find([tmp_path / "metadata.csv", tmp_path / "A.h5"]), []
+    entries, kept = fed_sites.SITES["sph"].find([tmp_path / "metadata.csv", tmp_path / "A00001.h5"]), []
     label_of = labels_by_code("AHA", corrected=False)
     for entry in entries:
         if any(code in label_of for code in entry.codes):
@@ -174,9 +174,32 @@ def test_only_the_published_data_in_full_is_the_benchmark(four_sites, tmp_path, 
     assert benchmark() == "fed-ecg"
     assert benchmark(sampling_rate=250) is None
     assert benchmark(label_map="corrected") is None
+    assert benchmark(split="patient") is None
     assert benchmark(four_sites / "a") is None
     write_wfdb(four_sites / "d/training/georgia/g1/E00001", Sex="Male", Age=61)
     assert benchmark() is None
+
+
+def test_the_split_by_patient_mends_the_published_splits_leak(tmp_path):
+    rows = ["ECG_ID,AHA_Code,Patient_ID,Age,Sex"]
+    for number in range(30):
+        write_hdf5(tmp_path / f"in/records/A{number:05}.h5", stored(noise(50).T))
+        rows.append(f"A{number:05},1,S{number // 3},50,F")
+    (tmp_path / "in/metadata.csv").write_text("\n".join(rows))
+
+    def shared_patients_and_test_size(split):
+        records = prepare("fed-ecg", tmp_path / "in", tmp_path / "out", split=split).records
+        test = records["split"] == "test"
+        return set(records["patient"][test]) & set(records["patient"][~test]), test.sum()
+
+    assert shared_patients_and_test_size("published")[0]
+    assert shared_patients_and_test_size("patient") == (set(), 6)
+
+
+def test_signal_files_that_the_table_lacks_are_counted(four_sites, tmp_path):
+    write_hdf5(four_sites / "a/sph/records/A00002.h5", stored(noise().T))
+    write_wfdb(four_sites / "b/1.0.3/records500/00000/00002_hr", suffix=".dat")
+    assert prepare("fed-ecg", four_sites, tmp_path / "out").description.skipped == {"no row in the table": 2}
 
 
 def test_each_skipped_record_is_counted_under_its_reason(tmp_path):

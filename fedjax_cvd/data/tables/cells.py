@@ -73,7 +73,7 @@ class Cells:
         if len(marks) != 1 and self.decimal:
             marks = {numerals.MARKS[self.decimal]}
         customary = {"."} if self.sheet.separator == "," and "." in doubtful else set()
-        marks = marks or numerals.marks_of_file(self.sheet) | customary
+        marks = marks or numerals.marks_of_file(self.sheet) or customary
         if len(marks) != 1:
             raise self.error(
                 next(at for at, text in enumerate(self.texts) if text.strip() == doubtful),

@@ -139,7 +139,9 @@ def label_warnings(parts: Sequence[Cells], classes: int) -> list[str]:
 
 def site_warnings(names: Sequence[str], numbers: np.ndarray) -> list[str]:
     small = [name for name, size in zip(names, np.bincount(numbers), strict=True) if size < _FEW]
-    return [f"Warning: fewer than {_FEW} rows are from {listed(small)}. Check the spelling."] * bool(small)
+    if not small or len(names) == 1:
+        return []
+    return [f"Warning: fewer than {_FEW} rows are from {listed(small)}. Check the spelling."]
 
 
 def _unshared_words(parts: Sequence[Cells]) -> Iterator[str]:

@@ -28,7 +28,7 @@ OUTCOME = YES_NO | _coded(
     zero="alive,survived,survivor,living,censored,healthy,normal,benign,control",
     one="dead,died,death,deceased,expired,disease,diseased,sick,abnormal,malignant,case",
 )
-_WHOLE = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
+_WHOLE = re.compile(r"(?:\+|(-))?0*(0|[1-9]\d*)(?:[.,](?:00?|0{4,}))?(?:e\+00)?")  # 1.000 may be a thousand.
 _FRACTION = re.compile(r"(\d+)[.,](\d+)")
 
 
@@ -36,7 +36,7 @@ def key(text: str) -> str:
     """The spelling under which cells are equal: ` Mild.` and `mild`, or `2.0` and `02`."""
     text = " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split())
     if whole := _WHOLE.fullmatch(text):
-        return whole[1]
+        return (whole[1] or "") + whole[2]
     if text.endswith(".") and text[-2:-1].isalpha():
         return text[:-1]
     return text.replace(",", ".") if _FRACTION.fullmatch(text) else text

@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -89,7 +90,8 @@ class Labeller:
         return tuple({label for code in codes for label in self._groups.get(words.key(code), ())})
 
     def _name(self, label: str) -> str:
-        return self._spelt.setdefault(words.key(label), label.replace(";", ","))  # `;` joins labels.
+        label = unicodedata.normalize("NFC", label).replace(";", ",")  # `;` joins labels in the records.
+        return self._spelt.setdefault(words.key(label), label)
 
     def _read_map(self, path: Path) -> dict[str, list[str]]:
         sheet = open_sheet(path, expected=_MAP_CODES + _MAP_LABELS)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,7 +21,6 @@ from fedjax_cvd.data.tables import words
 from fedjax_cvd.errors import UserError
 
 UNLISTED = "no row in the table"
-_YEARS = re.compile(r"0*(\d{1,3})([.,]\d*)? ?(y|yrs?|years?)?", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -50,8 +50,11 @@ Example = tuple[Entry, np.ndarray, tuple[str, ...]]
 
 def age_of(text: str) -> str:
     """Whole years, or nothing for text such as `NaN` or `Unknown`."""
-    years = _YEARS.fullmatch(text)
-    return years[1] if years else ""
+    try:
+        years = float(re.sub(r"(y|yrs?|years?)$", "", words.key(text)).replace(",", "."))
+    except ValueError:
+        return ""
+    return str(int(years)) if math.isfinite(years) and years >= 0 else ""
 
 
 def sex_of(text: str) -> str:
@@ -120,7 +123,8 @@ class Collection:
         targets = np.zeros((len(self.kept), len(labels)), np.uint8)
         for row, entry in enumerate(self.kept):
             targets[row, [position[label] for label in entry.labels]] = 1
-        writer.add(targets=targets)
+        if self.kept:  # With nothing written, the writer reports why all were skipped.
+            writer.add(targets=targets)
         return {
             "site": [entry.site for entry in self.kept],
             "record": [entry.name for entry in self.kept],

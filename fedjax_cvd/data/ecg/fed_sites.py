@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fedjax_cvd.data.ecg.codes import codes_in
 from fedjax_cvd.data.ecg.collect import UNLISTED, Entry, age_of, sex_of
 from fedjax_cvd.data.ecg.folders import files_under, record_files
 from fedjax_cvd.data.reader import Source
-from fedjax_cvd.data.tables.sheet import read_sheet
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet, tidy
 from fedjax_cvd.errors import UserError, unknown
 
 
@@ -35,9 +36,12 @@ def _find_sph(files: list[Path]) -> list[Entry]:
     signals = {path.stem: path for path in files if path.suffix == ".h5"}
     entries = []
     for table in _table("metadata.csv", files, signals):
-        for _, (name, codes, patient, age, sex) in _rows(table, "ECG_ID AHA_Code Patient_ID Age Sex"):
+        sheet = open_sheet(table)
+        rows = _rows(sheet, "ECG_ID Patient_ID Age Sex")
+        diagnoses = codes_in(sheet, sheet.require("AHA_Code", "of diagnoses"))
+        for (name, patient, age, sex), codes in zip(rows, diagnoses, strict=True):
             path = signals.get(name) or table.parent / "records" / f"{name}.h5"
-            statements = tuple(re.findall(r"\d+", codes))
+            statements = tuple(re.findall(r"\d+", " ".join(codes)))
             entries.append(Entry("sph", name, path, patient or name, age_of(age), sex_of(sex), statements))
     return _with_unlisted(entries, signals)
 
@@ -46,9 +50,9 @@ def _find_ptb_xl(files: list[Path]) -> list[Entry]:
     headers = {path.stem: path for path in files if path.name.endswith("_hr.hea")}
     entries = []
     for table in _table("ptbxl_database.csv", files, headers):
-        for line, (file, codes, patient, age, sex) in _rows(
-            table, "filename_hr scp_codes patient_id age sex"
-        ):
+        sheet = open_sheet(table)
+        rows = _rows(sheet, "filename_hr scp_codes patient_id age sex")
+        for line, (file, codes, patient, age, sex) in zip(sheet.lines, rows, strict=True):
             if not re.fullmatch(r"(\{.*\})?", codes):
                 raise UserError(f"{table}, line {line}: scp_codes should look like {{'NORM': 100.0}}.")
             name = file.rpartition("/")[2]
@@ -91,12 +95,9 @@ def _table(name: str, files: list[Path], signals: dict[str, Path]) -> list[Path]
     return tables
 
 
-def _rows(table: Path, columns: str) -> Iterator[tuple[int, Sequence[str]]]:
-    sheet = read_sheet(table)
-    spelt = {str(name).lower(): name for name in sheet.columns}
-    if absent := [name for name in columns.split() if name.lower() not in spelt]:
-        raise UserError(f"{table} has no column {absent[0]!r}. Use the publisher's own file.")
-    return zip(sheet.index, sheet[[spelt[name] for name in columns.lower().split()]].to_numpy(), strict=True)
+def _rows(sheet: Sheet, columns: str) -> Iterator[Sequence[str]]:
+    names = [sheet.require(name, "as the publisher's own file does") for name in columns.split()]
+    return zip(*(map(tidy, sheet.cells(name)) for name in names), strict=True)
 
 
 def _whole(number: str) -> str:

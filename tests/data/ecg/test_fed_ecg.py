@@ -202,6 +202,19 @@ def test_signal_files_that_the_table_lacks_are_counted(four_sites, tmp_path):
     assert prepare("fed-ecg", four_sites, tmp_path / "out").description.skipped == {"no row in the table": 2}
 
 
+def test_a_folder_with_no_usable_record_gives_the_reasons(tmp_path):
+    write_wfdb(tmp_path / "in/JS00001", Dx=SINUS_RHYTHM)
+    with pytest.raises(UserError, match=r"No usable example.*none of the 20 labels: 1"):
+        prepare("fed-ecg", tmp_path / "in", tmp_path / "out")
+
+
+@pytest.mark.parametrize("age", ["55", "55,9", "5.5E+01", "５５", "55 years"])
+def test_a_table_that_a_spreadsheet_saved_again_reads_alike(four_sites, tmp_path, age):
+    table = f'Ecg id;AHA code;Patient ID;AGE;sex\r\nA00001;"60+310;22";S1;{age};male\r\n'
+    (four_sites / "a/sph/metadata.csv").write_text(table, encoding="utf-8-sig")
+    assert our_rows(prepare("fed-ecg", four_sites / "a", tmp_path / "out"), "sph") == [([2, 8], "55", "M")]
+
+
 def test_each_skipped_record_is_counted_under_its_reason(tmp_path):
     gap, flat_lead = noise(6000), noise()
     gap[5500, 3], flat_lead[:, 7] = -32768, 0  # The gap lies beyond the part that would be kept.

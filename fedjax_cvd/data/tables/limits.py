@@ -4,6 +4,7 @@ from fedjax_cvd.errors import UserError
 
 BYTES = 8 * 10**9
 UNPACKED_BYTES = 4 * 10**9  # A million rows of 50 numbers unpack to about half of this.
+WORKBOOK_TEXT_BYTES = 10**9  # Unlike its sheets, this part of a workbook is loaded whole.
 ROWS = 10_000_000
 COLUMNS = 16_384
 CELLS = 10**9  # Rows times columns, and again rows times features.

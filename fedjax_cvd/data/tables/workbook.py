@@ -48,8 +48,7 @@ def _opened(path: Path, formulas: bool) -> Iterator[Any]:
 
     try:
         with path.open("rb") as file:  # Given a path, openpyxl would judge it by its extension.
-            unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-            limits.check(path, unpacked, limits.UNPACKED_BYTES, "bytes once unpacked", "Save it as CSV.")
+            _check_size(path, zipfile.ZipFile(file).infolist())
             with warnings.catch_warnings(action="ignore"):  # They are about styles.
                 book = openpyxl.load_workbook(file, read_only=True, data_only=not formulas, keep_links=False)
             yield book
@@ -60,6 +59,13 @@ def _opened(path: Path, formulas: bool) -> Iterator[Any]:
             f"{path} is not a readable xlsx workbook ({error}). Unpack it if it is an archive, "
             "or save it again as .xlsx or CSV."
         ) from error
+
+
+def _check_size(path: Path, members: list[zipfile.ZipInfo]) -> None:
+    unpacked = sum(member.file_size for member in members)
+    limits.check(path, unpacked, limits.UNPACKED_BYTES, "bytes once unpacked", "Save it as CSV.")
+    text = sum(member.file_size for member in members if "worksheets/" not in member.filename)
+    limits.check(path, text, limits.WORKBOOK_TEXT_BYTES, "bytes of text and styles", "Save it as CSV.")
 
 
 def _text(value: Any) -> str:

@@ -89,9 +89,13 @@ def test_an_endless_line_is_refused(write):
         open_sheet(write("a,b", "x" * 2 * limits.LINE_BYTES))
 
 
-def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path):
+@pytest.mark.parametrize(
+    ("part", "limit"),
+    [("worksheets/sheet1", limits.UNPACKED_BYTES), ("sharedStrings", limits.WORKBOOK_TEXT_BYTES)],
+)
+def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, part, limit):
     with zipfile.ZipFile(tmp_path / "book.xlsx", "w") as archive:
-        archive.writestr("xl/worksheets/sheet1.xml", "<worksheet/>")
-        archive.infolist()[0].file_size = limits.UNPACKED_BYTES + 1
-    with pytest.raises(UserError, match="bytes once unpacked"):
+        archive.writestr(f"xl/{part}.xml", "<empty/>")
+        archive.infolist()[0].file_size = limit + 1
+    with pytest.raises(UserError, match=f"limit of {limit:,} bytes"):
         open_sheet(tmp_path / "book.xlsx")

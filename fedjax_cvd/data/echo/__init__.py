@@ -1,0 +1,1 @@
+"""Frames with masks: the Fed-ECHO benchmark, and a user's own."""

@@ -1,0 +1,1 @@
+"""Labelled images, and the decoding that the echocardiogram readers share with them."""

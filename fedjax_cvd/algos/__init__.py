@@ -1,0 +1,34 @@
+"""Federated algorithms in pure JAX. A factory takes a `Trainer` and its settings, and returns an `Algorithm`."""
+
+from fedjax_cvd.registry import Registry
+
+ALGORITHMS = Registry(
+    "algorithm",
+    __package__,
+    {
+        "local": "baselines:local",
+        "central": "baselines:central",
+        "fedavg": "fedavg:fedavg",
+        "fedprox": "fedprox:fedprox",
+        "scaffold": "scaffold:scaffold",
+        "fedinit": "fedinit:fedinit",
+        "ditto": "ditto:ditto",
+        "fedsm": "fedsm:fedsm",
+        "fedala": "fedala:fedala",
+        "pfedme": "pfedme:pfedme",
+        "fedadam": "fedopt:fedadam",
+        "fedyogi": "fedopt:fedyogi",
+        "fedadagrad": "fedopt:fedadagrad",
+        "fedavgm": "fedopt:fedavgm",
+        "ciil": "travelling:ciil",
+        "fed-consist": "fed_consist:fed_consist",
+        "fedpsl": "fedpsl:fedpsl",
+        "central-ssup": "central_ssup:central_ssup",
+    },
+)
+
+OPTIMIZERS = Registry(
+    "optimizer",
+    __package__,
+    {name: f"optimizers:{name}" for name in ("sgd", "adam", "adamw", "adagrad", "rmsprop", "asgd")},
+)

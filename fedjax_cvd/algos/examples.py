@@ -1,0 +1,50 @@
+"""A federation's examples on the device: stored once and narrow, widened and scaled a batch at a time."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fedjax_cvd.tasks.base import Batch
+
+
+class Examples(NamedTuple):
+    """The arrays that clients index.
+
+    Attributes:
+        sites: Each example's site number, which picks its row of a per-site scaler.
+        scaler: `(2, 1 or sites, channels)`: what to subtract and what to divide by.
+        extra: Synthetic `(inputs, targets, sites)`, whose row numbers follow the real ones.
+    """
+
+    inputs: jax.Array
+    targets: jax.Array
+    sites: jax.Array
+    annotated: jax.Array | None = None
+    scaler: jax.Array | None = None
+    extra: tuple[jax.Array, jax.Array, jax.Array] | None = None
+
+    def batch(self, rows: jax.Array, mask: jax.Array) -> Batch:
+        inputs, targets, sites = (_take(array, rows) for array in (self.inputs, self.targets, self.sites))
+        if self.extra is not None:
+            beyond = rows - len(self.inputs)
+            inputs, targets, sites = (
+                jax.vmap(jnp.where)(beyond >= 0, _take(synthetic, beyond), real)
+                for synthetic, real in zip(self.extra, (inputs, targets, sites), strict=True)
+            )
+        annotated = None if self.annotated is None else _take(self.annotated, rows)
+        return Batch(scaled(inputs, self.scaler, sites), targets, mask, annotated)
+
+
+def scaled(inputs: jax.Array, scaler: jax.Array | None, sites: jax.Array) -> jax.Array:
+    """Inputs as a model sees them. Scaling puts the training mean in the place of a missing value."""
+    inputs = inputs.astype(jnp.float32)
+    if scaler is None:
+        return inputs
+    per_row = scaler if scaler.shape[1] == 1 else scaler[:, sites]
+    centre, spread = jnp.expand_dims(per_row, range(2, inputs.ndim))
+    return jnp.where(jnp.isnan(inputs), 0, (inputs - centre) / spread)
+
+
+def _take(array: jax.Array, rows: jax.Array) -> jax.Array:
+    return jnp.take(array, rows, axis=0, mode="clip")

@@ -1,0 +1,50 @@
+"""Input scaling, fitted on a run's training rows."""
+
+import numpy as np
+
+from fedjax_cvd.data.federation import Federation
+from fedjax_cvd.errors import UserError
+
+_VALUES_AT_ONCE = 4_000_000
+
+
+def fit(federation: Federation, train: np.ndarray, method: str) -> np.ndarray | None:
+    """`(2, 1 or sites, channels)`: what to subtract and what to divide by. `None` leaves inputs alone.
+
+    A missing value becomes the training mean. A site with no value of a feature borrows the pooled figures.
+    """
+    inputs = federation.arrays["inputs"]
+    if method == "pixels":
+        return np.full((2, 1, inputs.shape[-1]), 127.5, np.float32)
+    if method == "none":
+        if inputs.ndim == 2 and np.isnan(inputs).any():
+            raise UserError(
+                "--scaling=none cannot fill in this table's missing values. Use standard or per-site."
+            )
+        return None
+    mean, spread = _moments(inputs, train, np.zeros(inputs.shape[-1]), np.ones(inputs.shape[-1]))
+    if method == "standard":
+        return np.array([[mean], [spread]], np.float32)
+    site_of = federation.site_numbers[train]
+    sites = range(len(federation.description.sites))
+    return np.stack([_moments(inputs, train[site_of == site], mean, spread) for site in sites], 1).astype(
+        np.float32
+    )
+
+
+def _moments(inputs: np.ndarray, rows: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Each channel's mean and population SD. A constant channel gets an SD of 1, and an empty one the given two."""
+    step = max(1, _VALUES_AT_ONCE // inputs[0].size)
+
+    def total(centre: np.ndarray | float, power: int) -> np.ndarray:
+        sums = np.zeros((2, inputs.shape[-1]))
+        for start in range(0, len(rows), step):
+            block = inputs[rows[start : start + step]].reshape(-1, inputs.shape[-1]).astype(float) - centre
+            sums += np.nansum(block**power, 0), (~np.isnan(block)).sum(0)
+        return sums
+
+    sums, counts = total(0, 1)
+    mean = np.where(counts > 0, sums / np.maximum(counts, 1), mean)
+    deviation = np.sqrt(total(mean, 2)[0] / np.maximum(counts, 1))
+    varies = deviation > 1e-7 * np.abs(mean)
+    return np.array([mean, np.where(counts > 0, np.where(varies, deviation, 1), spread)])

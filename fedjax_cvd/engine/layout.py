@@ -1,0 +1,63 @@
+"""How the two parallel axes, runs and clients, are laid on the hardware."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fedjax_cvd.models.network import Tree
+
+RUNS, CLIENTS = "runs", "clients"
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """A chunk holds `run_devices × run_loops × run_width` runs: over devices, in a loop, and vmapped.
+
+    A round's clients are dealt over `client_devices`, and each device loops over `client_width` at a time.
+    Held-out examples are scored `score_width` at a time.
+    """
+
+    run_devices: int = 1
+    run_loops: int = 1
+    run_width: int = 1
+    client_devices: int = 1
+    client_width: int = 1
+    score_width: int = 32
+
+    @property
+    def runs(self) -> int:
+        return self.run_devices * self.run_loops * self.run_width
+
+    @property
+    def devices(self) -> int:
+        return self.run_devices * self.client_devices
+
+
+def wide(function: Callable[..., Any], width: int) -> Callable[..., Any]:
+    """`jax.vmap`, except that a width of 1 is not batched, so that its loops and branches stay real."""
+    if width > 1:
+        return jax.vmap(function)
+    return lambda *args: jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], args)))
+
+
+def scan_groups(
+    function: Callable[[Any, Tree], tuple[Any, Tree]], carry: Any, xs: Tree, width: int
+) -> tuple[Any, Tree]:
+    """`lax.scan` over groups of `width` entries of the first axis, whose length `width` must divide."""
+    if len(jax.tree.leaves(xs)[0]) == width:
+        return function(carry, xs)
+    carry, ys = jax.lax.scan(
+        function, carry, jax.tree.map(lambda x: x.reshape(len(x) // width, width, *x.shape[1:]), xs)
+    )
+    return carry, jax.tree.map(lambda y: y.reshape(y.shape[0] * y.shape[1], *y.shape[2:]), ys)
+
+
+def map_groups(function: Callable[[Tree], Tree], xs: Tree, width: int) -> Tree:
+    return scan_groups(lambda carry, group: (carry, function(group)), (), xs, width)[1]
+
+
+def padded(ids: jax.Array, multiple: int, filler: int) -> jax.Array:
+    return jnp.pad(ids, (0, -len(ids) % multiple), constant_values=filler)

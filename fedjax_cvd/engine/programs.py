@@ -1,0 +1,141 @@
+"""The XLA programs of one stage of one group of runs. Data and numbers are arguments, so chunks share them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from fedjax_cvd.algos.examples import Examples
+from fedjax_cvd.engine import scoring
+from fedjax_cvd.engine.layout import CLIENTS, RUNS, Layout, map_groups, wide
+from fedjax_cvd.engine.rounds import is_finite, play_round
+from fedjax_cvd.engine.run import Recipe, Run, Shards, State, initial_state
+from fedjax_cvd.models.network import Tree
+
+
+class Common(NamedTuple):
+    """What a chunk's runs share. Shared shards stay unbatched, so each client costs its true step count."""
+
+    data: Examples
+    shards: Shards | None
+
+
+class Span(NamedTuple):
+    """Rounds `first` to `last`. The tally starts afresh in round `fresh`."""
+
+    first: jax.Array
+    last: jax.Array
+    fresh: jax.Array
+
+
+class Programs:
+    """Jitted functions of `(common, argument, (runs, failed), state)`; the last two have the run as first axis.
+
+    A run's `failed` is 0 while it is healthy, and afterwards the round in which it turned non-finite. The
+    slots that fill a last chunk are marked as failed too. Groups of failed runs cost nothing.
+
+    Attributes:
+        start: Gives the first state, from the earlier stage's last state or from `None`.
+        train: Takes a `Span`, consumes the state, and gives `(state, failed)`.
+        score_global, score_personal: Take the round's number, and give the task's outputs.
+    """
+
+    def __init__(self, recipe: Recipe, layout: Layout, earlier: Recipe | None = None) -> None:
+        self.recipe, self.layout, self._earlier = recipe, layout, earlier
+        devices = np.array(jax.local_devices()[: layout.devices]).reshape(layout.run_devices, -1)
+        self._mesh = Mesh(devices, (RUNS, CLIENTS))
+        self.start = self._over_runs(self._start)
+        self.train = self._over_runs(self._train, donate_argnums=3)
+        self.score_global = self._over_runs(functools.partial(self._score, self._global))
+        self.score_personal = self._over_runs(functools.partial(self._score, self._personal))
+
+    def shared(self, tree: Tree) -> Tree:
+        """Puts a copy on every device. The CPU reads aligned host arrays in place, memory-mapped ones too."""
+        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()), may_alias=True)
+
+    def by_run(self, tree: Tree) -> Tree:
+        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec(RUNS)), may_alias=False)
+
+    def abstract(self, tree: Tree) -> Tree:
+        """The shapes of a tree with the run as first axis, for compiling ahead of time."""
+        sharding = NamedSharding(self._mesh, PartitionSpec(RUNS))
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+
+    def _over_runs(self, function: Callable[..., Tree], **options: Any) -> jax.stages.Wrapped:
+        def on_device(common: Common, argument: Tree, each: Tree, state: Tree) -> Tree:
+            return map_groups(
+                lambda group: function(common, argument, *group), (each, state), self.layout.run_width
+            )
+
+        everywhere, split = PartitionSpec(), PartitionSpec(RUNS)
+        program = on_device
+        if self.layout.devices > 1:
+            in_specs = (everywhere, everywhere, split, split)
+            program = jax.shard_map(
+                on_device, mesh=self._mesh, in_specs=in_specs, out_specs=split, check_vma=False
+            )
+        return jax.jit(program, out_shardings=NamedSharding(self._mesh, split), **options)
+
+    def _each(self, function: Callable[..., Tree], common: Common, runs: Run, *more: Tree) -> Tree:
+        def one(run: Run, *more: Tree) -> Tree:
+            return function(run if common.shards is None else run._replace(shards=common.shards), *more)
+
+        return wide(one, self.layout.run_width)(runs, *more)
+
+    def _start(self, common: Common, _: Tree, each: tuple[Run, jax.Array], before: State | None) -> State:
+        def start(run: Run, before: State | None) -> State:
+            if before is None or self._earlier is None:
+                return initial_state(self.recipe, run)
+            global_model = self._earlier.build(run.numbers)[1].global_model
+            assert global_model is not None, "A stage hands on its global model, so it must have one."
+            return initial_state(self.recipe, run, global_model(before.server))
+
+        return self._each(start, common, each[0], before)
+
+    def _train(
+        self, common: Common, span: Span, each: tuple[Run, jax.Array], state: State
+    ) -> tuple[State, jax.Array]:
+        runs, failed = each
+
+        def one_round(carry: tuple[jax.Array, State, jax.Array]) -> tuple[jax.Array, State, jax.Array]:
+            number, state, failed = carry
+
+            def play(run: Run, state: State) -> tuple[State, jax.Array]:
+                tally = jax.tree.map(lambda total: jnp.where(number == span.fresh, 0, total), state.tally)
+                state = play_round(
+                    self.recipe, self.layout, common.data, run, state._replace(tally=tally), number
+                )
+                return state, is_finite(state)
+
+            state, finite = self._each(play, common, runs, state)
+            return number + 1, state, jnp.where((failed == 0) & ~finite, number, failed)
+
+        def goes_on(carry: tuple[jax.Array, State, jax.Array]) -> jax.Array:
+            return (carry[0] <= span.last) & (carry[2] == 0).any()
+
+        return jax.lax.while_loop(goes_on, one_round, (span.first, state, failed))[1:]
+
+    def _score(
+        self,
+        score: Callable[..., Tree],
+        common: Common,
+        number: jax.Array,
+        each: tuple[Run, jax.Array],
+        state: State,
+    ) -> Tree:
+        runs, failed = each
+        scored = jax.jit(
+            lambda: self._each(functools.partial(score, common.data, number), common, runs, state)
+        )
+        blank = jax.eval_shape(scored)
+        return jax.lax.cond((failed == 0).any(), scored, lambda: jax.tree.map(jnp.zeros_like, blank))
+
+    def _global(self, data: Examples, number: jax.Array, run: Run, state: State) -> Tree:
+        return scoring.score_global(self.recipe, self.layout, data, run, state)
+
+    def _personal(self, data: Examples, number: jax.Array, run: Run, state: State) -> Tree:
+        return scoring.score_personal(self.recipe, self.layout, data, run, state, number)

@@ -1,0 +1,97 @@
+"""A run's models applied to its held-out examples."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from fedjax_cvd.algos.contract import Algorithm
+from fedjax_cvd.algos.examples import Examples
+from fedjax_cvd.algos.trainer import Trainer
+from fedjax_cvd.engine.layout import Layout, map_groups, padded, wide
+from fedjax_cvd.engine.run import Recipe, Run, State
+from fedjax_cvd.models.network import Model, Tree
+from fedjax_cvd.tasks.base import Batch
+
+Outputs = dict[str, jax.Array]
+
+
+def global_logits(
+    trainer: Trainer, algorithm: Algorithm, server: Tree, inputs: jax.Array
+) -> dict[str, jax.Array]:
+    """The logits of each scoring variant of the global model, by suffix."""
+    if algorithm.predict is not None:
+        return algorithm.predict(server, inputs)
+    assert algorithm.global_model is not None
+    return {"": trainer.network.predict(algorithm.global_model(server), inputs)}
+
+
+def personal_model(
+    recipe: Recipe, data: Examples, run: Run, state: State, id: jax.Array, number: jax.Array
+) -> Model:
+    """Client `id`'s own model after round `number`."""
+    _, algorithm = recipe.build(run.numbers)
+    assert algorithm.personal_model is not None
+    own, memory = jax.tree.map(lambda x: x[id], (state.clients, state.memory))
+    client = run.client(recipe, data, id, number, memory)
+    model = algorithm.personal_model(state.server, own, client)
+    if algorithm.adapt is None:
+        return model
+    adapted = algorithm.adapt(model, client, run.key(f"{recipe.stage}/adapt", number, id))
+    return jax.tree.map(lambda new, old: jnp.where(client.count > 0, new, old), adapted, model)
+
+
+def score_global(
+    recipe: Recipe, layout: Layout, data: Examples, run: Run, state: State
+) -> dict[str, Outputs]:
+    """Each variant's outputs on `shards.held_out`."""
+    trainer, algorithm = recipe.build(run.numbers)
+
+    def outputs(batch: Batch) -> dict[str, Outputs]:
+        variants = global_logits(trainer, algorithm, state.server, batch.inputs)
+        return {suffix: trainer.task.outputs(logits, batch) for suffix, logits in variants.items()}
+
+    rows = run.shards.held_out
+    return _in_batches(outputs, run.examples(data), rows, len(rows), layout.score_width)
+
+
+def score_personal(
+    recipe: Recipe, layout: Layout, data: Examples, run: Run, state: State, number: jax.Array
+) -> Outputs:
+    """Each client's own model's outputs on its row of `shards.owned`."""
+    trainer, _ = recipe.build(run.numbers)
+
+    def one_client(id: jax.Array) -> Outputs:
+        model = personal_model(recipe, data, run, state, id, number)
+        return _in_batches(
+            lambda batch: trainer.task.outputs(trainer.network.predict(model, batch.inputs), batch),
+            run.examples(data),
+            run.shards.owned[id],
+            run.shards.owned_counts[id],
+            layout.score_width,
+        )
+
+    width = layout.client_width
+    outputs = map_groups(wide(one_client, width), padded(jnp.arange(trainer.clients), width, 0), width)
+    return jax.tree.map(lambda x: x[: trainer.clients], outputs)
+
+
+def _in_batches(
+    function: Callable[[Batch], Tree], examples: Examples, rows: jax.Array, count: jax.Array | int, most: int
+) -> Tree:
+    """`function` of the first `count` rows, in equal batches of at most `most`. Later entries mean nothing."""
+    batches = -(-len(rows) // most)
+    width = -(-len(rows) // batches)
+    table = padded(rows, width, 0).reshape(-1, width)
+    apply = jax.jit(lambda rows: function(examples.batch(rows, jnp.ones(width, bool))), inline=True)
+    if len(table) == 1:
+        return apply(table[0])
+
+    def fill(number: jax.Array, results: Tree) -> Tree:
+        return jax.tree.map(lambda every, new: every.at[number].set(new), results, apply(table[number]))
+
+    blank = jax.tree.map(
+        lambda x: jnp.zeros((len(table), *x.shape), x.dtype), jax.eval_shape(apply, table[0])
+    )
+    results = jax.lax.fori_loop(0, -(-count // width), fill, blank)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(rows)], results)

@@ -23,7 +23,8 @@ class Description:
         sites: Site names in client order.
         preprocessing: All that the reader needs to treat a new raw file alike, as JSON values.
         features: For tables, the name of each input column.
-        scaling: The scaling that runs fit on their training rows unless told otherwise.
+        scaling: The scaling that runs fit on their training rows unless told otherwise. `pixels`
+            needs no fitting: it maps 0 to 255 onto -1 to 1.
         skipped: The number of raw records left out, by reason.
         notes: What the user should know about how the files were read.
         benchmark: The published benchmark that this data equals in full, if any. Published scores are
@@ -37,7 +38,7 @@ class Description:
     sites: tuple[str, ...]
     preprocessing: dict[str, Any] = dataclasses.field(default_factory=dict)
     features: tuple[str, ...] = ()
-    scaling: Literal["none", "standard", "per-site"] = "none"
+    scaling: Literal["none", "standard", "per-site", "pixels"] = "none"
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     simulated: bool = False

@@ -16,6 +16,8 @@ _MODULES = {
     "ecg": "ecg.own",
     "fed-echo": "echo.fed_echo",
     "masks": "echo.own",
+    "images": "images.own",
+    "tfds": "images.tfds",
     "table": "tables.table",
     "heart-failure": "tables.heart_failure",
     "heart-disease": "tables.heart_disease",

@@ -1,0 +1,53 @@
+"""Labelled images: MedMNIST files, class folders and tables of paths."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from fedjax_cvd.data.images import folders, medmnist
+from fedjax_cvd.data.images.account import Account, SkipDamaged
+from fedjax_cvd.data.images.class_folders import list_folder
+from fedjax_cvd.data.images.collect import collect
+from fedjax_cvd.data.images.form import Size
+from fedjax_cvd.data.images.inputs import read_inputs
+from fedjax_cvd.data.images.intensity import White
+from fedjax_cvd.data.images.path_table import Columns, list_table
+from fedjax_cvd.data.reader import Reading, Source
+from fedjax_cvd.data.storage import Writer
+from fedjax_cvd.data.tables.sheet import SUFFIXES
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.settings import About
+
+__all__ = ["read", "read_inputs"]
+
+
+def read(
+    sources: Sequence[Source],
+    writer: Writer,
+    *,
+    size: Size = None,
+    labels: Annotated[tuple[str, ...], About("the classes' names, in the order of their numbers")] = (),
+    white: White = None,
+    path_column: Annotated[str | None, About("a table's column of image files; by default path")] = None,
+    label: Annotated[str | None, About("a table's column of classes; by default label")] = None,
+    site_column: Annotated[str | None, About("a table's column of sites; by default site")] = None,
+    patient_column: Annotated[str | None, About("a table's column of patients; by default patient")] = None,
+    skip_damaged: SkipDamaged = False,
+) -> Reading:
+    """Labelled images: a MedMNIST .npz file, a folder for each class, or a table of paths."""
+    account, columns = Account(skip_damaged), Columns(path_column, label, site_column, patient_column)
+    sited, listings = folders.with_sites(sources), []
+    if any(columns) and not any(path.suffix.lower() in SUFFIXES for _, path in sited):
+        raise UserError("--label and the column flags are for a table of paths. Give the table as --source.")
+    for source, (site, path) in zip(sources, sited, strict=True):
+        if path.is_dir():
+            listings.append(list_folder(site, path, account))
+        elif medmnist.is_npz(path):
+            listings.append(medmnist.list_npz(site, path))
+        elif path.suffix.lower() in SUFFIXES:
+            listings.append(list_table(site, path, source.site is not None, columns, account))
+        else:
+            raise UserError(
+                f"{path} is not a folder, an .npz file or a table. If it is an archive, unpack it."
+            )
+    name = sited[0][1].resolve().stem if len(sited) == 1 else "images"
+    return collect("images", name, listings, writer, account, labels, size, white)

@@ -15,7 +15,7 @@ from fedjax_cvd.data.images import decode, folders
 from fedjax_cvd.data.images.account import Account
 from fedjax_cvd.data.images.form import Form
 from fedjax_cvd.data.reader import Reading
-from fedjax_cvd.data.storage import Writer
+from fedjax_cvd.data.storage import Records, Writer
 from fedjax_cvd.data.tables import words
 from fedjax_cvd.errors import UserError, unknown
 
@@ -112,13 +112,14 @@ def collect(
         skipped=dict(account.skipped),
         notes=(*form.notes(headers), *notes, *account.notes()),
     )
-    records = {
+    records: Records = {
         "site": sites,
         "record": [entry.name for entry in entries],
         "patient": patients,
         "split": split,
+        "labels": [";".join(names[number] for number in row) for row in numbers],
     }
-    return Reading(description, records | {"labels": [";".join(names[n] for n in row) for row in numbers]})
+    return Reading(description, records)
 
 
 def _targets(numbers: Sequence[Sequence[int]], classes: int, multilabel: bool) -> np.ndarray:

@@ -65,8 +65,8 @@ def _reported(path: Path) -> Iterator[None]:
     except Exception as error:  # TFDS passes on whatever a builder, a download or a decoder raises.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
-            f"TFDS cannot read {path} ({reason}). Give a set's name, or the folder with the dataset_info.json "
-            "of a set that was prepared with file_format=array_record."
+            f"TFDS cannot read {path} ({reason}). Give a set's name, or the folder that holds the "
+            "dataset_info.json of a set prepared with file_format=array_record."
         ) from error
 
 

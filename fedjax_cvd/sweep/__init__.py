@@ -1,0 +1,1 @@
+"""From a grid of settings to compiled programs, and from those to a work directory."""

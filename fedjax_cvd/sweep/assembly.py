@@ -1,0 +1,81 @@
+"""From a run's settings to the objects that the engine works with."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
+from fedjax_cvd.algos.contract import Algorithm, traits_of
+from fedjax_cvd.algos.personal import personalised
+from fedjax_cvd.algos.trainer import Trainer
+from fedjax_cvd.data.holdings import Dealing
+from fedjax_cvd.engine.run import Recipe
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.models import network
+from fedjax_cvd.sweep.config import Config, RunConfig
+from fedjax_cvd.sweep.options import TRACED
+from fedjax_cvd.tasks import TASKS
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """A stage of a run, with its length."""
+
+    recipe: Recipe
+    rounds: int
+
+
+def dealing_of(run: RunConfig) -> Dealing:
+    options = run.config.options
+    return Dealing(
+        seed=run.seed,
+        partition=options.partition,
+        partition_options=tuple(run.config.owned(options.partition).items()),
+        clients=options.clients,
+        pooled=traits_of(ALGORITHMS[run.config.algorithm]).pooled,
+        split=options.split,
+        validation=options.validation,
+        scaling=options.scaling,
+        balance=options.balance,
+    ).simplest()
+
+
+def phases_of(
+    config: Config, input_shape: tuple[int, ...], classes: int, clients: int, batches: int | None = None
+) -> list[Phase]:
+    """The stages of `config`, and of every other with its structure, in the order in which they run."""
+    options = config.options
+    assert options.model is not None
+    task = TASKS[config.task](classes, **config.owned(config.task))
+    net = network.build(options.model, input_shape, task.logits, options.precision, config.owned(options.model))
+
+    def build(depth: int, numbers: Mapping[str, Any]) -> tuple[Trainer, Algorithm]:
+        trainer = Trainer(
+            network=net,
+            task=task,
+            clients=clients,
+            optimizer=functools.partial(OPTIMIZERS[options.optimizer], **config.owned(options.optimizer, numbers)),
+            batch_size=options.batch_size,
+            local_epochs=options.local_epochs,
+            local_steps=options.local_steps,
+            keeps_optimizer=options.optimizer_state == "keep",
+            keeps_stats=options.batch_norm == "local",
+            **{name: numbers.get(name, getattr(options, name)) for name in TRACED},
+        )
+        algorithm = ALGORITHMS[config.algorithm](trainer, **config.owned(config.algorithm, numbers))
+        if not isinstance(algorithm, Algorithm):
+            raise UserError(f"The function registered as {config.algorithm} must return an Algorithm.")
+        for _ in range(depth):
+            algorithm = algorithm.before.algorithm
+        return trainer, algorithm if depth else personalised(algorithm, trainer, options.fine_tune)
+
+    lengths, algorithm = {"main": options.rounds}, build(0, config.numbers)[1]
+    while algorithm.before is not None:
+        lengths[algorithm.before.name] = algorithm.before.rounds
+        algorithm = algorithm.before.algorithm
+    cohort_size = None if options.clients_per_round == clients else options.clients_per_round
+    return [
+        Phase(Recipe(functools.partial(build, depth), stage, cohort_size, batches, options.drift), rounds)
+        for depth, (stage, rounds) in enumerate(lengths.items())
+    ][::-1]

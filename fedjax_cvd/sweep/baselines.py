@@ -1,0 +1,33 @@
+"""The constant predictor that every score should be read beside."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedjax_cvd import files, results
+from fedjax_cvd.sweep.assembly import dealing_of
+from fedjax_cvd.sweep.groups import Group
+from fedjax_cvd.sweep.scorer import Scorer, as_rows
+
+
+def baselines(groups: Sequence[Group]) -> tuple[dict[str, str], str]:
+    """The name of each run's baseline, and the lines of them all. Runs with the same split share one."""
+    names, rows = {}, {}
+    for group in groups:
+        known = {}
+        for run in group.runs:
+            holdings = group.holdings[run.id]
+            if holdings not in known:
+                dealing = dataclasses.replace(dealing_of(run), pooled=False, scaling=None, balance="none").simplest()
+                known[holdings] = "constant-" + hashlib.sha256(repr(dealing).encode()).hexdigest()[:10]
+            names[run.id] = name = known[holdings]
+            if name not in rows:
+                scores = list(Scorer(group.federation, holdings, group.build()[0].task).constant_scores())
+                rows[name] = as_rows([name], scores, skip=1)
+    return names, "".join(rows.values())
+
+
+def write(workdir: Path, rows: str) -> None:
+    with files.replacing(workdir / "baselines.csv") as file:
+        file.write(",".join(results.BASELINE_COLUMNS) + "\n" + rows)

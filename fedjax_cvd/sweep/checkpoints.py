@@ -1,0 +1,68 @@
+"""Arrays to and from Orbax, whose interface changes often enough to keep it in this one module.
+
+A checkpoint is a flat mapping of names to arrays with the run as first axis. It counts only once
+`progress.json` names it, so nothing here needs an atomic rename.
+"""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.models.network import Tree
+
+Arrays = dict[str, np.ndarray]
+
+
+@functools.cache
+def checkpointer() -> Any:
+    """Orbax takes a second or two to import, so a sweep asks for it while the compiler is busy."""
+    import orbax.checkpoint as ocp
+    from orbax.checkpoint.path import atomicity
+
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False)
+    return ocp.Checkpointer(handler, temporary_path_class=atomicity.CommitFileTemporaryPath)
+
+
+def save(folder: Path, arrays: Arrays) -> None:
+    try:
+        checkpointer().save(folder.resolve(), arrays)
+    except ValueError as error:  # How TensorStore reports a full disk.
+        raise OSError(str(error).partition("\n")[0][:300]) from error
+
+
+def load(folder: Path) -> Arrays:
+    try:
+        return {name: np.asarray(array) for name, array in checkpointer().restore(folder.resolve()).items()}
+    except Exception as error:  # Orbax has no one type for a damaged file.
+        raise Damaged(f"The checkpoint {folder} is missing or damaged. Restore it, or use a new --workdir.") from error
+
+
+class Damaged(UserError):
+    pass
+
+
+def flattened(tree: Tree) -> Arrays:
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def filled(shapes: Tree, arrays: Arrays, rows: Any) -> Tree:
+    """A tree like `shapes`, which describes one run, from these rows of a checkpoint."""
+
+    def leaf(path: Any, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+        array = arrays.get(_name(path))
+        if array is None or array.shape[1:] != shape.shape:
+            raise UserError(
+                f"The checkpoint's {_name(path)} does not fit the model and algorithm. If they come from a "
+                "--plugin that has changed, restore it or use a new --workdir."
+            )
+        return array[rows]
+
+    return jax.tree.map_with_path(leaf, shapes)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="-")

@@ -1,0 +1,49 @@
+"""How long a plan will take, from a few measured steps of each of its programs."""
+
+import math
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from fedjax_cvd.sweep.chunk import Chunk, Compiled
+from fedjax_cvd.sweep.plan import Job, Plan
+
+_BATCHES = 2
+
+
+def seconds(plan: Plan) -> float:
+    return sum(map(_job_seconds, plan._jobs))
+
+
+def _job_seconds(job: Job) -> float:
+    """Times a round on shards cut to a few batches, and scales it by the true number of steps."""
+    began, group, options = time.monotonic(), job.group, job.group.config.options
+    compiled = Compiled(job)
+    compiled.memory()
+    total, runs = time.monotonic() - began, group.runs[: job.layout.runs]
+    chunk = Chunk.of(compiled, runs, [True] * len(runs))
+    sizes, share = group.sizes[0], 1.0
+    if not (group.phases[0].recipe.batches or options.local_steps):  # Else the steps are part of the program.
+        most = _BATCHES * options.batch_size
+        share = np.ceil(np.minimum(sizes, most) / options.batch_size).sum() / np.ceil(sizes / options.batch_size).sum()
+        chunk = chunk.with_shards(counts=np.broadcast_to(np.minimum(sizes, most), (job.layout.runs, len(sizes))))
+    for number, phase in enumerate(group.phases):
+        chunk.start(number)
+        jax.block_until_ready(chunk.state)
+        per_round = _timed(lambda: chunk.train(chunk.round + 1, 1)) / share
+        per_score = _timed(lambda: (chunk.outputs("score_global"), chunk.outputs("score_personal")))
+        scores = math.ceil(phase.rounds / (options.eval_every or phase.rounds))
+        total += math.ceil(len(group.runs) / job.layout.runs) * (phase.rounds * per_round + scores * per_score)
+    return total
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """A short piece of work is timed twice, since its first call pays for warming up."""
+    for _ in range(2):
+        began = time.monotonic()
+        work()
+        if (taken := time.monotonic() - began) > 2:
+            break
+    return taken

@@ -1,0 +1,129 @@
+"""Which scores a chunk gets after a round: the devices' part first, and the host's when it has time."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from fedjax_cvd.data.description import ALL_SITES
+from fedjax_cvd.data.holdings import Holdings
+from fedjax_cvd.models.network import Tree
+from fedjax_cvd.sweep import footprint
+from fedjax_cvd.sweep.assembly import dealing_of
+from fedjax_cvd.sweep.chunk import Chunk, fetched
+from fedjax_cvd.sweep.groups import Group
+from fedjax_cvd.sweep.scorer import Score, Scorer, as_rows
+
+_FEW_CLIENTS = 32  # Beyond this, scoring every client's model at every site costs more than it tells.
+
+
+@dataclasses.dataclass(frozen=True)
+class Observation:
+    """What the devices gave after a round, with the slot as first axis.
+
+    Attributes:
+        healthy: The slots that get rows.
+        models: Each model's outputs on the held-out rows, in their order.
+        personal: Each client's model's outputs on the rows that it owns.
+    """
+
+    chunk: Chunk
+    stage: str
+    round: int
+    last: bool
+    detailed: bool
+    healthy: np.ndarray
+    models: dict[str, Tree]
+    personal: Tree
+    tally: dict[str, np.ndarray]
+    losses: np.ndarray
+
+
+class Evaluator:
+    def __init__(self, group: Group) -> None:
+        self._group, self._task = group, group.build()[0].task
+        self._scorer = functools.lru_cache(maxsize=256)(lambda h: Scorer(group.federation, h, self._task))
+        self._traffic = {} if dealing_of(group.runs[0]).pooled else footprint.traffic(group)
+
+    def observe(self, chunk: Chunk) -> Observation:
+        """Applies the models. A run whose outputs are not finite is marked as failed in `chunk`."""
+        assert chunk.state is not None
+        group, phase = self._group, self._group.phases[chunk.phase]
+        last = chunk.round == phase.rounds
+        detailed = last or group.config.options.detail == "always"
+        models = {f"global{suffix}": outputs for suffix, outputs in (chunk.outputs("score_global") or {}).items()}
+        shares = group.distinct[0].shares
+        personal = chunk.outputs("score_personal") if detailed or shares.are_sites or not models else None
+        if detailed and not models and len(shares.names) <= _FEW_CLIENTS:
+            everywhere = self._at_every_site(chunk)
+            for number, name in enumerate(shares.names):
+                models[f"site:{name}"] = {key: values[:, number] for key, values in everywhere.items()}
+        for values in jax.tree.leaves((models, personal)):
+            if values.dtype.kind == "f":
+                broken = ~np.isfinite(values.reshape(len(values), -1)).all(1)
+                chunk.failed = np.where(broken & (chunk.failed == 0), np.int32(chunk.round), chunk.failed)
+        # Copies, since the next round consumes the state's buffers.
+        tally, losses = jax.tree.map(np.array, fetched((chunk.state.tally, chunk.state.losses)))
+        return Observation(
+            chunk, phase.recipe.stage, chunk.round, last, detailed, chunk.failed == 0, models, personal, tally, losses
+        )
+
+    def rows(self, seen: Observation) -> tuple[str, dict[str, float]]:
+        """The lines of `metrics.csv`, and each run's headline score."""
+        runs, text, headlines = seen.chunk.runs, [], {}
+        healthy = [slot for slot in range(len(runs)) if seen.healthy[slot]]
+        for holdings, alike in itertools.groupby(healthy, lambda slot: self._group.holdings[runs[slot].id]):
+            slots = list(alike)
+            scores = [*self._training(seen, holdings, slots), *self._held_out(seen, holdings, slots)]
+            text.append(as_rows([f"{runs[slot].id},{seen.stage},{seen.round}" for slot in slots], scores))
+            headlines |= dict(zip((runs[slot].id for slot in slots), self._headline(scores), strict=False))
+        return "".join(text), headlines
+
+    def _at_every_site(self, chunk: Chunk) -> Tree:
+        """Each client's model on all held-out rows, by giving it one window of them after another to own."""
+        (clients, window), slots = chunk.shards.owned.shape[-2:], len(chunk.failed)
+        held_out = np.broadcast_to(chunk.shards.held_out, (slots, chunk.shards.held_out.shape[-1]))
+        parts = []
+        for start in range(0, held_out.shape[1], window):
+            rows = held_out[:, start : start + window]
+            owned = np.pad(rows, ((0, 0), (0, window - rows.shape[1])))[:, None].repeat(clients, 1)
+            counts = np.full((slots, clients), rows.shape[1], np.int32)
+            parts.append(chunk.with_shards(owned=owned, owned_counts=counts).outputs("score_personal"))
+        return jax.tree.map(lambda *x: np.concatenate(x, 2), *parts)
+
+    def _training(self, seen: Observation, holdings: Holdings, slots: list[int]) -> Iterator[Score]:
+        """Means over the rounds since the last score. They describe the clients' copies of the main model."""
+        model = "global" if "global" in seen.models else "personal"
+        rounds = np.where(seen.tally["rounds"] > 0, seen.tally["rounds"], np.nan)
+        for metric, total in seen.tally.items():
+            if metric != "rounds":
+                yield Score(model, ALL_SITES, "train", "", metric, (total / rounds)[slots])
+        shares = holdings.shares
+        if shares.are_sites or (seen.detailed and len(shares.names) > 1):
+            for name, losses in zip(shares.names, seen.losses[slots].T, strict=True):
+                yield Score(model, name, "train", "", "loss", losses)
+        if seen.last and seen.stage == "main":
+            for metric, count in self._traffic.items():
+                yield Score(model, ALL_SITES, "train", "", metric, np.array(float(count)))
+
+    def _held_out(self, seen: Observation, holdings: Holdings, slots: list[int]) -> Iterator[Score]:
+        scorer, count = self._scorer(holdings), len(holdings.held_out)
+        trained = {f"site:{name}": len(rows) for name, rows in zip(holdings.shares.names, holdings.shares.train, strict=True)}
+        for model, outputs in seen.models.items():
+            if trained.get(model, 1):
+                yield from scorer.scores(model, {k: v[slots, :count] for k, v in outputs.items()}, seen.detailed)
+        if seen.personal is not None:
+            owner = holdings.shares.owner
+            order = np.argsort(owner, kind="stable")
+            place = (np.arange(count) - np.searchsorted(owner[order], owner[order]))[np.argsort(order)]
+            outputs = {key: values[slots][:, owner, place] for key, values in seen.personal.items()}
+            yield from scorer.scores("personal", outputs, seen.detailed)
+
+    def _headline(self, scores: list[Score]) -> list[float]:
+        """The main model's first headline metric, on validation data if there is some."""
+        found = {score[:-1]: score.values for score in scores}
+        keys = itertools.product(("global", "personal"), [ALL_SITES], ("validation", "test", "external"), [""], self._task.headline[:1])
+        return next((np.nan_to_num(found[key]).tolist() for key in keys if key in found), [])

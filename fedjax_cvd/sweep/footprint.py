@@ -1,0 +1,98 @@
+"""What one run of a group needs, from shapes alone."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import numpy as np
+
+from fedjax_cvd.engine.rounds import draw_cohort
+from fedjax_cvd.engine.run import Run, State
+from fedjax_cvd.models.network import Model, Network, Tree
+from fedjax_cvd.sweep.groups import Group
+
+
+@dataclasses.dataclass(frozen=True)
+class Footprint:
+    """Sizes in bytes.
+
+    Attributes:
+        state: What a run carries, and what a checkpoint holds of it.
+        arguments: A run's shards.
+        model: The largest of the model and the server's state: the unit of gradients and messages.
+        activations: What a step keeps for its backward pass, per example.
+        outputs: What scoring keeps of all held-out examples.
+        batch: Examples in a step.
+        cohort: Clients in a round.
+        steps: The mean steps of a client in a round.
+        waste: The longest client's steps over `steps`: the cost of vmapping clients.
+    """
+
+    state: int
+    arguments: int
+    model: int
+    activations: int
+    outputs: int
+    batch: int
+    cohort: int
+    steps: float
+    waste: float
+
+    @property
+    def step(self) -> int:
+        """The memory that a client's step works in."""
+        return self.batch * self.activations + 5 * self.model
+
+
+def measure(group: Group) -> Footprint:
+    trainer, algorithm = group.build()
+    recipe, run = group.phases[-1].recipe, group.sample_run
+    state = group.state_shapes[-1]
+    batch = min(trainer.batch_size, int(group.sizes.max()))
+    steps = trainer.local_epochs * -(-group.sizes // trainer.batch_size)
+    if trainer.local_steps:
+        steps = trainer.local_steps * (group.sizes > 0)
+    example = math.prod(group.data.targets.shape[1:]) + 4 * trainer.task.logits
+    return Footprint(
+        state=size(state),
+        arguments=size(run.shards),
+        model=max(4 * trainer.network.size, size(jax.eval_shape(algorithm.broadcast, state.server, 0)) // 2),
+        activations=_activations(trainer.network, batch),
+        outputs=example * (run.shards.held_out.size + run.shards.owned.size),
+        batch=batch,
+        cohort=len(jax.eval_shape(lambda run: draw_cohort(recipe, algorithm, run, np.int32(1)), run)),
+        steps=float(steps.mean()),
+        waste=float(steps.max() / steps.mean()),
+    )
+
+
+def traffic(group: Group) -> dict[str, int]:
+    """The bytes that a client receives and sends in a round of the main stage."""
+    recipe, (_, algorithm) = group.phases[-1].recipe, group.build()
+
+    def exchange(data: Tree, run: Run, state: State) -> dict[str, Tree]:
+        id, number = jax.numpy.int32(0), jax.numpy.int32(1)
+        own, memory = jax.tree.map(lambda x: x[0], (state.clients, state.memory))
+        received = algorithm.broadcast(state.server, id)
+        client = run.client(recipe, data, id, number, memory)
+        return {"bytes_down": received, "bytes_up": algorithm.client_update(received, own, client, run.key(""))[0]}
+
+    shapes = jax.eval_shape(exchange, group.data, group.sample_run, group.state_shapes[-1])
+    return {name: size(tree) for name, tree in shapes.items()}
+
+
+def size(tree: Tree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+@functools.lru_cache(maxsize=8)
+def _activations(network: Network, batch: int) -> int:
+    def saved(key: jax.Array, inputs: jax.Array, mask: jax.Array) -> Tree:
+        model = network.init(key)
+        return jax.vjp(lambda params: network.apply(Model(params, model.stats), inputs, mask, key)[0], model.params)[1]
+
+    key = jax.eval_shape(jax.random.key, 0)
+    inputs = jax.ShapeDtypeStruct((batch, *network.input_shape), np.float32)
+    total = size(jax.eval_shape(saved, key, inputs, jax.ShapeDtypeStruct((batch,), bool)))
+    return max(total - 4 * network.size, size(inputs)) // batch

@@ -1,0 +1,127 @@
+"""Layers of settings, multiplied out into runs.
+
+A layer maps `algorithm`, `seeds`, `NAME` or `OWNER.NAME` to one value or several. `ALGORITHM.` before a key
+confines it to that algorithm. The highest layer that speaks of a setting decides it.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fedjax_cvd.algos import ALGORITHMS
+from fedjax_cvd.algos.contract import traits_of
+from fedjax_cvd.data.federation import Federation
+from fedjax_cvd.errors import UserError, unknown
+from fedjax_cvd.settings import About, Setting, settings_of, split_values
+from fedjax_cvd.sweep.config import CHOICES, Config, RunConfig, declarations
+from fedjax_cvd.sweep.options import OPTIONS, SINGLE
+from fedjax_cvd.tasks import TASKS
+
+Layer = Mapping[str, Any]
+MOST_RUNS = 200_000
+_SEED = Setting("seeds", int, 0, About(at_least=0, below=2**31))
+
+
+def expand(federation: Federation, layers: Sequence[Layer]) -> list[RunConfig]:
+    """The runs of a grid. The last layer is the user's, and each of its keys must mean something."""
+    description = federation.description
+    layers = [{"algorithm": "fedavg", "seeds": 0, "model": _default_model(federation)}, *layers]
+    seeds = _seeds(_given(layers, "seeds")[1])
+    configs: list[Config] = []
+    meaningful = {"algorithm", "seeds"}
+    for algorithm in _names(_given(layers, "algorithm")[1], "--algorithm"):
+        for declared, axes in _axes(algorithm, description.task, layers):
+            meaningful |= {key for name in declared for key in (name, f"{algorithm}.{name}")}
+            if (len(configs) + math.prod(map(len, axes.values()))) * len(seeds) > MOST_RUNS:
+                raise UserError(f"This grid has more than {MOST_RUNS:,} runs. Divide it over several sweeps.")
+            configs += [
+                Config(algorithm, description.task, dict(zip(axes, values, strict=True)), declared)
+                for values in itertools.product(*axes.values())
+            ]
+    for key in layers[-1]:
+        if key not in meaningful:
+            raise _unused(key)
+    prefix = "simulated-" * description.simulated
+    distinct = {config.name: config for config in configs}
+    return [RunConfig(f"{prefix}{name}-{seed}", seed, c) for name, c in distinct.items() for seed in seeds]
+
+
+def _axes(algorithm: str, task: str, layers: Sequence[Layer]) -> Iterator[tuple[dict[str, Setting], dict[str, list]]]:
+    """For each choice of model, optimiser and partition: the settings, and the values of those that apply."""
+    traits = traits_of(ALGORITHMS[algorithm])
+    if traits.tasks and task not in traits.tasks:
+        raise UserError(f"{algorithm} is a method for {' or '.join(traits.tasks)}, and this data's task is {task}.")
+    if shadowed := OPTIONS.keys() & settings_of(ALGORITHMS[algorithm]):
+        raise UserError(f"{algorithm} declares {min(shadowed)!r}, which is a shared setting. Rename it.")
+    layers = [traits.defaults, *layers]
+
+    def values(name: str, setting: Setting) -> list[Any]:
+        key, given = _given(layers, f"{algorithm}.{name}", name)
+        if key is None:
+            return [setting.default]
+        flag = f"--set={key}" if "." in key else f"--{key}"
+        if name in CHOICES:
+            return _names(given, flag)
+        found = [setting.parse(item, flag) for item in ([given] if setting.listed else _items(given, flag))]
+        if name in SINGLE and len(found) > 1:
+            raise UserError(f"{flag} takes one value, since it does not change what a round does.")
+        return list(dict.fromkeys(found))
+
+    choices = {name: values(name, OPTIONS[name]) for name in CHOICES}
+    for names in itertools.product(*choices.values()):
+        chosen = dict(zip(choices, names, strict=True))
+        declared = declarations(algorithm, task, chosen)
+        axes = {name: [chosen[name]] if name in chosen else values(name, s) for name, s in declared.items()}
+        ignored = {*traits.ignores, *(owner for option, owner in chosen.items() if option in traits.ignores)}
+        yield declared, {name: axis for name, axis in axes.items() if not {name, name.partition(".")[0]} & ignored}
+
+
+def _given(layers: Sequence[Layer], *keys: str) -> tuple[str | None, Any]:
+    found = ((key, layer[key]) for layer in reversed(layers) for key in keys if key in layer)
+    return next(found, (None, None))
+
+
+def _items(given: Any, flag: str) -> list[Any]:
+    items = [item for item in split_values(given) if not (isinstance(item, str) and not item)]
+    if not items:
+        raise UserError(f"{flag} needs a value.")
+    return items
+
+
+def _names(given: Any, flag: str) -> list[str]:
+    return list(dict.fromkeys(str(item).lower() for item in _items(given, flag)))
+
+
+def _seeds(given: Any) -> list[int]:
+    """Seeds from numbers, and from ranges such as `0-9` that include both ends."""
+    seeds: list[int] = []
+    for item in _items(given, "--seeds"):
+        ends = re.fullmatch(r"(\d+)\s*-\s*(\d+)", str(item))
+        first, last = (_SEED.parse(end, "--seeds") for end in (ends.groups() if ends else (item, item)))
+        if not 0 <= last - first < MOST_RUNS:
+            raise UserError(f"--seeds={item} must run upwards, over at most {MOST_RUNS:,} seeds.")
+        seeds += range(first, last + 1)
+    return list(dict.fromkeys(seeds))
+
+
+def _default_model(federation: Federation) -> str:
+    if federation.description.task == "segmentation":
+        return "unet-compact"
+    return {2: "resnet1d-compact", 3: "vgg-compact"}.get(federation.arrays["inputs"].ndim - 1, "mlp")
+
+
+def _unused(key: str) -> UserError:
+    owner, _, name = key.rpartition(".")
+    owner = owner.rpartition(".")[2]
+    if not owner:
+        return unknown("setting", key, ["algorithm", "seeds", *OPTIONS])
+    registries = {"algorithm": ALGORITHMS, "task": TASKS, **CHOICES}
+    for what, registry in registries.items():
+        if owner in registry:
+            own = list(settings_of(registry[owner])) + list(OPTIONS) * (what == "algorithm")
+            if name not in own:
+                return unknown(f"setting of {owner}", name, own)
+            return UserError(f"--set={key} has no effect, since no such run has {owner} as its {what}. Leave it out.")
+    return unknown("owner in --set", owner, [name for registry in registries.values() for name in registry])

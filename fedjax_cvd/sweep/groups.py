@@ -1,0 +1,151 @@
+"""Runs that share a program, and their arguments as arrays."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from fedjax_cvd.algos.contract import Algorithm
+from fedjax_cvd.algos.examples import Examples
+from fedjax_cvd.algos.trainer import Trainer
+from fedjax_cvd.data.federation import Federation
+from fedjax_cvd.data.holdings import Holdings, deal
+from fedjax_cvd.data.partitions.shares import grouped
+from fedjax_cvd.engine.run import Run, Shards, State, initial_state
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.sweep.assembly import Phase, dealing_of, phases_of
+from fedjax_cvd.sweep.config import Config, RunConfig
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Group:
+    """Runs of one structure. Those with the same holdings are neighbours, so that they are scored together."""
+
+    federation: Federation
+    runs: tuple[RunConfig, ...]
+    holdings: dict[str, Holdings]
+
+    @property
+    def config(self) -> Config:
+        """The first run's settings, which stand for the structure."""
+        return self.runs[0].config
+
+    @functools.cached_property
+    def name(self) -> str:
+        return f"{self.config.algorithm}-{hashlib.sha256(repr(self.config.structure).encode()).hexdigest()[:10]}"
+
+    @functools.cached_property
+    def distinct(self) -> list[Holdings]:
+        return list(dict.fromkeys(self.holdings.values()))
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """`(distinct holdings, clients)`: the numbers of training rows."""
+        return np.stack([holdings.sizes for holdings in self.distinct])
+
+    @functools.cached_property
+    def phases(self) -> list[Phase]:
+        options, active = self.config.options, int((self.sizes > 0).sum(1).min())
+        if (options.clients_per_round or 0) > active and options.clients_per_round != self.sizes.shape[1]:
+            raise UserError(
+                f"--clients_per_round={options.clients_per_round} is more than the {active} clients that have "
+                "training data. Lower it, or simulate more with --partition and --clients."
+            )
+        batches = np.unique(-(-self.sizes[self.sizes > 0] // options.batch_size))
+        return phases_of(
+            self.config,
+            self.federation.arrays["inputs"].shape[1:],
+            len(self.federation.description.labels),
+            self.sizes.shape[1],
+            int(batches[0]) if len(batches) == 1 else None,
+        )
+
+    def build(self, phase: int = -1) -> tuple[Trainer, Algorithm]:
+        """A stage's trainer and algorithm with plain numbers, for questions about their structure."""
+        return self.phases[phase].recipe.build(self.config.numbers)
+
+    @functools.cached_property
+    def data(self) -> Examples:
+        arrays = self.federation.arrays
+        return Examples(np.asarray(arrays["inputs"]), np.asarray(arrays["targets"]), self.federation.site_numbers)
+
+    @property
+    def shared_shards(self) -> Shards | None:
+        """The shards of all runs, if they are the same."""
+        return self.shards(self.distinct[0]) if len(self.distinct) == 1 else None
+
+    @functools.cached_property
+    def sample_run(self) -> Run:
+        """The first run's arguments, not stacked."""
+        run = jax.tree.map(lambda x: x[0], self.arguments(self.runs[:1]))
+        return run._replace(shards=self.shards(self.distinct[0]))
+
+    @functools.cached_property
+    def state_shapes(self) -> list[State]:
+        """One run's state in each stage."""
+        return [jax.eval_shape(functools.partial(initial_state, p.recipe), self.sample_run) for p in self.phases]
+
+    def arguments(self, runs: Sequence[RunConfig]) -> Run:
+        """These runs' arguments, stacked."""
+        shards = None
+        if len(self.distinct) > 1:
+            made = functools.cache(self.shards)
+            shards = jax.tree.map(lambda *x: np.stack(x), *(made(self.holdings[run.id]) for run in runs))
+        return Run(
+            seed=np.array([run.seed for run in runs], np.uint32),
+            numbers={n: np.array([run.config.numbers[n] for run in runs], np.float32) for n in self.config.numbers},
+            by_size=np.array([run.config.options.weighting == "size" for run in runs]),
+            shards=shards,
+        )
+
+    def shards(self, holdings: Holdings) -> Shards:
+        """`holdings`, padded to the longest of the group."""
+        sizes, (held_out, owned_length, extra) = holdings.sizes, self._lengths
+        owned = grouped(holdings.held_out, holdings.shares.owner, len(sizes))
+        annotated = holdings.shares.overrides.get("annotated", self.federation.arrays.get("annotated"))
+        return Shards(
+            rows=_table(holdings.shares.train, self.sizes.max()),
+            counts=sizes.astype(np.int32),
+            eligible=np.argsort(sizes == 0, kind="stable").astype(np.int32),
+            held_out=_table([holdings.held_out], held_out)[0],
+            owned=_table(owned, owned_length),
+            owned_counts=np.array([len(rows) for rows in owned], np.int32),
+            annotated=None if annotated is None else np.asarray(annotated, bool),
+            scaler=holdings.scaler,
+            extra=jax.tree.map(lambda x: np.resize(x, (extra, *x.shape[1:])), holdings.extra),
+        )
+
+    @functools.cached_property
+    def _lengths(self) -> np.ndarray:
+        """The most held-out rows in all and at one client, and the most synthetic examples."""
+        lengths = [
+            (len(h.held_out), np.bincount(h.shares.owner).max(), len(h.extra[0]) if h.extra else 0)
+            for h in self.distinct
+        ]
+        return np.maximum(np.max(lengths, 0), 1)
+
+
+def group_runs(federation: Federation, runs: Sequence[RunConfig]) -> list[Group]:
+    dealt = functools.cache(functools.partial(deal, federation))
+    members: dict[tuple, dict[Holdings, list[RunConfig]]] = collections.defaultdict(dict)
+    for run in runs:
+        members[run.config.structure].setdefault(dealt(dealing_of(run)), []).append(run)
+    return [
+        Group(
+            federation,
+            tuple(run for alike in group.values() for run in alike),
+            {run.id: holdings for holdings, alike in group.items() for run in alike},
+        )
+        for group in members.values()
+    ]
+
+
+def _table(shards: Sequence[np.ndarray], length: int) -> np.ndarray:
+    table = np.zeros((len(shards), length), np.int32)
+    for row, shard in zip(table, shards, strict=True):
+        row[: len(shard)] = shard
+    return table

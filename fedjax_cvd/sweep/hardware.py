@@ -1,0 +1,66 @@
+"""The devices, their memory and the compilation cache."""
+
+import contextlib
+import dataclasses
+import os
+from pathlib import Path
+
+import jax
+import psutil
+
+GB = 1e9
+_MOST_CPU_DEVICES = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """`memory` is the bytes that a sweep may use: in all on the CPU, and on each device elsewhere."""
+
+    backend: str
+    devices: int
+    memory: float
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.backend == "cpu"
+
+
+def detect(memory_gb: float | None = None) -> Hardware:
+    set_up_jax()
+    devices = jax.local_devices()
+    statistics = devices[0].memory_stats() or {}
+    if "bytes_limit" in statistics:
+        free = statistics["bytes_limit"] - statistics.get("bytes_in_use", 0)
+    else:
+        free = min(psutil.virtual_memory().available + psutil.Process().memory_info().rss, _container_limit())
+    return Hardware(jax.default_backend(), len(devices), min(0.9 * free, (memory_gb or float("inf")) * GB))
+
+
+def set_up_jax() -> None:
+    """Asks for a CPU device per core and a persistent cache, unless the user has chosen otherwise.
+
+    XLA runs small operations on one thread, so only a device per core keeps all cores busy with small runs.
+    """
+    if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+        with contextlib.suppress(RuntimeError):  # A notebook has used JAX already.
+            jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
+    if jax.config.jax_compilation_cache_dir is None:
+        with contextlib.suppress(OSError, RuntimeError):  # Without a home that can be written, do without.
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedjax_cvd" / "xla"
+            folder.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return max(1, min(cores, round(quota / period)))
+    return cores
+
+
+def _container_limit() -> float:
+    with contextlib.suppress(OSError, ValueError):
+        return int(Path("/sys/fs/cgroup/memory.max").read_text())
+    return float("inf")

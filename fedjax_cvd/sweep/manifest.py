@@ -1,0 +1,73 @@
+"""A work directory's manifest, and the rule for which sweeps may carry on in it."""
+
+import importlib.metadata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import fedjax_cvd
+from fedjax_cvd import results
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.settings import show
+from fedjax_cvd.sweep.config import RunConfig
+from fedjax_cvd.sweep.plan import Plan
+
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+def describe(plan: Plan, labels: dict[str, Any]) -> dict[str, Any]:
+    """`labels` says where the settings came from, such as a preset."""
+    federation = plan._federation
+    return {
+        "format": results.FORMAT,
+        "format_version": results.FORMAT_VERSION,
+        **labels,
+        "simulated": federation.description.simulated,
+        "config": _axes(plan._grid),
+        "data_fingerprint": federation.fingerprint,
+        "data_path": None if federation.path is None else str(federation.path),
+        "data": federation.summary(),
+        "headline": list(plan._jobs[0].group.build()[0].task.headline),
+        "versions": {"fedjax_cvd": fedjax_cvd.__version__} | {p: importlib.metadata.version(p) for p in _PACKAGES},
+        "precision": show(sorted({run.config.options.precision for run in plan._grid})),
+        "backend": plan._hardware.backend,
+        "device_count": plan._hardware.devices,
+        "programs": plan.programs,
+        "keep_models": plan.keep_models,
+        "plan": [job.record() for job in plan._jobs],
+    }
+
+
+def check_continues(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Refuses, by name, anything but the same grid on the same data with more values, seeds or rounds."""
+    if old["data_fingerprint"] != new["data_fingerprint"]:
+        raise UserError(
+            f"--data is not the data that {folder} was trained on ({old['data']['name']}, fingerprint "
+            f"{old['data_fingerprint'][:12]}). Give that data, or a new --workdir."
+        )
+    changes = {}
+    for algorithm, axes in old["config"].items():
+        if algorithm not in new["config"]:
+            changes["algorithm"] = list(old["config"]), list(new["config"])
+            continue
+        for name, values in axes.items():
+            now = new["config"][algorithm].get(name, values)
+            if now[0] < values[0] if name == "rounds" else not set(map(show, values)) <= set(map(show, now)):
+                changes.setdefault(name, (values, now))
+    if changes:
+        listed = "; ".join(f"{name} was {show(was)} and is now {show(now)}" for name, (was, now) in changes.items())
+        raise UserError(
+            f"{folder} holds a sweep with other settings: {listed}. "
+            "A sweep can gain values, seeds and rounds, but lose none. Keep the old ones, or give a new --workdir."
+        )
+
+
+def _axes(grid: Sequence[RunConfig]) -> dict[str, dict[str, list[Any]]]:
+    """For each algorithm, the values that each of its settings takes."""
+    seeds = dict.fromkeys(run.seed for run in grid)
+    axes: dict[str, dict[str, dict[Any, None]]] = {}
+    for config in dict.fromkeys(run.config for run in grid):
+        own = axes.setdefault(config.algorithm, {"seeds": seeds})
+        for name, value in config.values.items():
+            own.setdefault(name, {})[value] = None
+    return {algorithm: {name: list(values) for name, values in own.items()} for algorithm, own in axes.items()}

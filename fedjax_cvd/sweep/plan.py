@@ -1,0 +1,146 @@
+"""A sweep that is ready to start: its groups, with the layout of each."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from fedjax_cvd.data.federation import Federation
+from fedjax_cvd.engine.layout import Layout
+from fedjax_cvd.sweep import footprint, planner
+from fedjax_cvd.sweep.config import RunConfig
+from fedjax_cvd.sweep.groups import Group, group_runs
+from fedjax_cvd.sweep.hardware import GB, Hardware
+
+KeepModels = Literal["best", "all", "none"]
+_SMALL_ENOUGH_TO_KEEP = 1 * GB
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A group, and how it is to run."""
+
+    group: Group
+    problem: planner.Problem
+    layout: Layout
+
+    def replanned(self, **changes: Any) -> "Job":
+        problem = dataclasses.replace(self.problem, **changes)
+        return Job(self.group, problem, planner.choose(problem))
+
+    def as_recorded(self, record: dict[str, Any] | None, pending: int) -> "Job":
+        """The job with its recorded layout if that still serves, and otherwise with one for the pending runs."""
+        if record and all(record[key] == self.record()[key] for key in ("runs", "execution")):
+            layout = Layout(**record["layout"])
+            if self.problem.fits(layout):
+                return Job(self.group, self.problem, layout)
+        return self.replanned(runs=pending) if pending else self
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "group": self.group.name,
+            "runs": len(self.group.runs),
+            "execution": self.problem.execution,
+            "layout": dataclasses.asdict(self.layout),
+            "memory_gb": round(self.problem.memory(self.layout) / GB, 2),
+        }
+
+    def __str__(self) -> str:
+        layout, config, runs = self.layout, self.group.config, len(self.group.runs)
+        return (
+            f"{config.algorithm}, {config.options.model}: {runs} runs in chunks of {layout.runs} "
+            f"({_ways(layout.run_devices, layout.run_loops, layout.run_width)}); clients "
+            + _ways(
+                layout.client_devices,
+                math.ceil(self.problem.footprint.cohort / layout.client_devices / layout.client_width),
+                layout.client_width,
+            )
+        )
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Plan:
+    """What a sweep would do. Printing it gives what `--dry_run` shows.
+
+    Attributes:
+        seconds: The estimated time, if one was asked for.
+    """
+
+    _federation: Federation
+    _grid: Sequence[RunConfig]
+    _jobs: Sequence[Job]
+    _hardware: Hardware
+    keep_models: KeepModels
+    seconds: float | None = None
+
+    @property
+    def runs(self) -> int:
+        return len(self._grid)
+
+    @property
+    def programs(self) -> int:
+        """The number of training programs to compile."""
+        return sum(len(job.group.phases) for job in self._jobs)
+
+    @property
+    def memory_gb(self) -> float:
+        return max(job.problem.memory(job.layout) for job in self._jobs) / GB
+
+    @property
+    def disk_gb(self) -> float:
+        """The kept models, and the two checkpoints that exist while one replaces the other."""
+        states = [job.problem.footprint.state for job in self._jobs]
+        best = {job.group.config.algorithm: state for job, state in zip(self._jobs, states, strict=True)}
+        kept = {"all": _all_states(self._jobs), "best": sum(best.values()), "none": 0}[self.keep_models]
+        return (kept + 2 * max(job.layout.runs * state for job, state in zip(self._jobs, states, strict=True))) / GB
+
+    def __repr__(self) -> str:
+        description, hardware = self._federation.description, self._hardware
+        lines = [
+            f"data: {description.name}" + " (simulated)" * (description.simulated and "simulated" not in description.name.lower()),
+            f"runs: {self.runs}",
+            f"programs: {self.programs}",
+            f"plan: {hardware.devices} {hardware.backend} device{'s' * (hardware.devices > 1)}",
+            *(f"  {job}" for job in self._jobs),
+            f"memory: about {self.memory_gb:.2f} GB of {hardware.memory / GB:.1f}",
+            f"disk: about {self.disk_gb:.2f} GB of checkpoints (--keep_models={self.keep_models})",
+        ]
+        return "\n".join(lines + ([f"time: about {duration(self.seconds)}"] if self.seconds is not None else []))
+
+
+def make_plan(
+    federation: Federation,
+    grid: Sequence[RunConfig],
+    hardware: Hardware,
+    execution: planner.Execution,
+    keep_models: KeepModels | None,
+) -> Plan:
+    jobs = []
+    for group in group_runs(federation, grid):
+        for config in dict.fromkeys(run.config for run in group.runs):
+            group.phases[-1].recipe.build(config.numbers)  # Lets the algorithm refuse or warn of a value.
+        in_place = hardware.is_cpu and isinstance(federation.arrays["inputs"], np.memmap)
+        copies = 1 + hardware.devices if hardware.is_cpu else 1
+        data = 0 if in_place else copies * footprint.size(group.data)
+        problem = planner.Problem(footprint.measure(group), len(group.runs), data, hardware, execution)
+        jobs.append(Job(group, problem, planner.choose(problem)))
+    keep = keep_models or ("all" if _all_states(jobs) <= _SMALL_ENOUGH_TO_KEEP else "best")
+    return Plan(federation, grid, jobs, hardware, keep)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+def _all_states(jobs: Sequence[Job]) -> int:
+    return sum(len(job.group.runs) * job.problem.footprint.state for job in jobs)
+
+
+def _ways(devices: int, loop: int, width: int) -> str:
+    ways = [f"{name} {count}" for name, count in (("devices", devices), ("loop", loop), ("vmap", width)) if count > 1]
+    return " x ".join(ways) or "singly"

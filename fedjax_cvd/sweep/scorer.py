@@ -1,0 +1,101 @@
+"""From a model's outputs to scores by site, split and slice, for many runs at once."""
+
+import csv
+import functools
+import io
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedjax_cvd import files
+from fedjax_cvd.data.description import ALL_SITES, SPLITS
+from fedjax_cvd.data.federation import Federation
+from fedjax_cvd.data.holdings import Holdings
+from fedjax_cvd.data.subgroups import subgroups
+from fedjax_cvd.tasks.base import Arrays, Task
+
+
+class Score(NamedTuple):
+    """One row of `metrics.csv` for each of several runs. A NaN value is undefined, and is left out."""
+
+    model: str
+    site: str
+    split: str
+    slice: str
+    metric: str
+    values: np.ndarray
+
+
+class Scorer:
+    """Scores outputs on the held-out rows of one `Holdings`."""
+
+    def __init__(self, federation: Federation, holdings: Holdings, task: Task) -> None:
+        self._federation, self._holdings, self._task = federation, holdings, task
+        self._truth = holdings.truth(federation, holdings.held_out) | {"site": holdings.site}
+
+    def scores(self, model: str, outputs: Arrays, detailed: bool) -> Iterator[Score]:
+        """`outputs` is `(runs, held-out rows, ...)`. Labels and subgroups are scored only if `detailed`."""
+        measured = self._task.measure(outputs, self._truth)
+
+        def part(chosen: np.ndarray) -> tuple[Arrays, Arrays]:
+            return {k: v[:, chosen] for k, v in measured.items()}, {k: v[chosen] for k, v in self._truth.items()}
+
+        for split, sites, chosen in self._places:
+            here = part(chosen)
+            found = [("", metric, values) for metric, values in self._task.scores(*here).items()]
+            if detailed:
+                found += [
+                    (f"label={label}", metric, values[:, number])
+                    for metric, values in self._task.label_scores(*here).items()
+                    for number, label in enumerate(self._federation.description.labels)
+                ]
+            yield from (Score(model, site, split, *score) for site in sites for score in found)
+            if detailed and ALL_SITES in sites:
+                for name, mask in self._subgroups.items():
+                    if mask[chosen].any():
+                        scores = self._task.scores(*part(chosen[mask[chosen]]))
+                        yield from (Score(model, ALL_SITES, split, name, *score) for score in scores.items())
+
+    def constant_scores(self) -> Iterator[Score]:
+        """The scores of the best predictor that ignores its input."""
+        train = self._holdings.truth(self._federation, self._holdings.train)
+        return self.scores("constant", self._task.constant_outputs(train, self._truth), detailed=True)
+
+    @functools.cached_property
+    def _places(self) -> list[tuple[str, tuple[str, ...], np.ndarray]]:
+        """Each split's examples at each site and at all. A split with one site is scored once, under both names."""
+        holdings, places = self._holdings, []
+        for split in np.unique(holdings.split):
+            inside = np.flatnonzero(holdings.split == split)
+            sites = {holdings.sites[n]: inside[holdings.site[inside] == n] for n in np.unique(holdings.site[inside])}
+            if len(sites) > 1:
+                places += [(SPLITS[split], (name,), chosen) for name, chosen in sites.items()]
+            places.append((SPLITS[split], (*sites, ALL_SITES) if len(sites) == 1 else (ALL_SITES,), inside))
+        return places
+
+    @functools.cached_property
+    def _subgroups(self) -> dict[str, np.ndarray]:
+        return subgroups(self._federation, self._holdings.held_out)
+
+
+def as_rows(starts: Sequence[str | None], scores: Sequence[Score], skip: int = 0) -> str:
+    """CSV lines, run by run. Each begins with the run's entry of `starts`; `None` leaves that run out."""
+    if not scores:
+        return ""
+    middles = [_cells(score[skip:-1]) for score in scores]
+    table = np.stack([np.broadcast_to(score.values, len(starts)) for score in scores], 1).tolist()
+    return "".join(
+        f"{start},{middle},{value:.9g}\n"
+        for start, values in zip(starts, table, strict=True)
+        if start is not None
+        for middle, value in zip(middles, values, strict=True)
+        if value == value
+    )
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _cells(cells: tuple[str, ...]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(files.as_text, cells))
+    return line.getvalue().removesuffix("\r\n")

@@ -1,0 +1,152 @@
+"""Writing a work directory, so that a kill at any moment leaves its last commit whole.
+
+Rows and checkpoints are written first, and count only once `progress.json` has been replaced by a version
+that names them. Whatever it does not name is cleared away.
+"""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedjax_cvd import files, results
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.settings import show
+from fedjax_cvd.sweep import checkpoints, lock
+from fedjax_cvd.sweep.config import RunConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class Standing:
+    """How far a run has come.
+
+    Attributes:
+        status: `stopped` until it is `done` or has `diverged`.
+        stage: The stage that it is in, or `None` before it starts.
+        round: The rounds of that stage that lie behind it.
+        checkpoint: The folder that holds its state.
+        score: Its last headline score, which `--keep_models=best` goes by.
+    """
+
+    status: str = "stopped"
+    stage: str | None = None
+    round: int = 0
+    checkpoint: str | None = None
+    score: float | None = None
+
+
+class Workdir:
+    """A work directory that this process holds the lock of.
+
+    Attributes:
+        manifest: As it was found, or `None` in a new folder.
+        members: The runs in each checkpoint, in the order of its first axis.
+    """
+
+    def __init__(self, path: Path, check_lock: Callable[[], None]) -> None:
+        self.path, self._check_lock = path, check_lock
+        self.manifest = results.Results(path).manifest if (path / "manifest.json").exists() else None
+        self.standings, self.members = read_progress(path)
+        committed = results.committed_metrics(path)
+        self._length, self._crc = len(committed), zlib.crc32(committed)
+        self._rows = [] if committed else [",".join(results.METRIC_COLUMNS) + "\n"]
+        self._columns: list[str] = []
+        self._cells: dict[str, dict[str, Any]] = {}
+
+    def begin(self, manifest: dict[str, Any], grid: Sequence[RunConfig], baselines: Mapping[str, str]) -> None:
+        """Records the sweep. `baselines` names each run's constant predictor."""
+        self.record(manifest)
+        self.standings = {run.id: self.standings.get(run.id, Standing()) for run in grid}
+        data = manifest["data"]["name"]
+        shown = {c: {name: show(v) for name, v in c.values.items()} for c in dict.fromkeys(r.config for r in grid)}
+        self._columns = [*results.RUN_COLUMNS, *dict.fromkeys(name for cells in shown.values() for name in cells)]
+        for run in grid:
+            own = {"run": run.id, "algorithm": run.config.algorithm, "seed": run.seed, "baseline": baselines[run.id]}
+            self._cells[run.id] = shown[run.config] | own | {"data": data}
+        self.commit()
+
+    def record(self, manifest: dict[str, Any]) -> None:
+        files.write_json(self.path / "manifest.json", manifest)
+
+    def add_rows(self, text: str) -> None:
+        self._rows.append(text)
+
+    def save_checkpoint(self, runs: Sequence[str], arrays: checkpoints.Arrays) -> str:
+        self._check_lock()
+        name = f"{max(map(int, self.members), default=0) + 1:06}"
+        checkpoints.save(checkpoint_path(self.path, name), arrays)
+        self.members[name] = list(runs)
+        return name
+
+    def commit(self) -> None:
+        self._check_lock()
+        content = "".join(self._rows).encode()
+        with (self.path / "metrics.csv").open("ab") as file:
+            file.truncate(self._length)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        self._length, self._crc, self._rows = self._length + len(content), zlib.crc32(content, self._crc), []
+        used = {standing.checkpoint for standing in self.standings.values()}
+        self.members = {name: runs for name, runs in self.members.items() if name in used}
+        progress = {
+            "metrics": {"bytes": self._length, "crc32": self._crc},
+            "runs": {run: vars(standing) for run, standing in self.standings.items() if standing.stage},
+            "checkpoints": self.members,
+        }
+        files.write_json(self.path / "progress.json", progress)
+        files.write_csv(self.path / "runs.csv", self._columns, map(self._run_row, self._cells))
+        for folder in (self.path / "checkpoints").glob("[0-9]*"):
+            if folder.name not in self.members:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _run_row(self, run: str) -> list[Any]:
+        standing = self.standings[run]
+        cells = self._cells[run] | {
+            "status": standing.status,
+            "round": standing.round if standing.stage == "main" else 0,
+            "kept": show(standing.status == "done" and standing.checkpoint is not None),
+        }
+        return [cells.get(name, "") for name in self._columns]
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Workdir]:
+    """Locks a new, empty or earlier work directory. A failure to write becomes a message."""
+    check_usable(path)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with lock.holding(path) as check_lock:
+            yield Workdir(path, check_lock)
+    except OSError as error:
+        raise UserError(
+            f"--workdir={path} cannot be written ({error.strerror or error}). Its last commit is whole: "
+            "make room or mend the permissions, and run the same command again."
+        ) from error
+
+
+def check_usable(path: Path) -> None:
+    if (path / "manifest.json").exists():
+        results.load_results(path)
+    elif path.exists() and (
+        not path.is_dir() or any(item.name not in (lock.NAME, "manifest.json" + files.PARTIAL) for item in path.iterdir())
+    ):
+        raise UserError(f"--workdir={path} holds other files. Give a new or empty folder.")
+
+
+def read_progress(path: Path) -> tuple[dict[str, Standing], dict[str, list[str]]]:
+    """Each started run's standing, and the runs in each checkpoint."""
+    if not (path / "progress.json").exists():
+        if (path / "runs.csv").exists():
+            raise UserError(f"{path / 'progress.json'} is missing. Restore it, or give a new --workdir.")
+        return {}, {}
+    progress = files.read_json(path / "progress.json")
+    return {run: Standing(**fields) for run, fields in progress["runs"].items()}, progress["checkpoints"]
+
+
+def checkpoint_path(workdir: Path, name: str) -> Path:
+    return workdir / "checkpoints" / f"{int(name):06}"

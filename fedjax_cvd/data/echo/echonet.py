@@ -16,7 +16,7 @@ from fedjax_cvd.errors import UserError
 
 _LIST, _TRACINGS = "FileList", "VolumeTracings"
 _ROWS = 21  # A long axis and twenty chords.
-_PURPOSE = "as the publisher's file has"
+_PURPOSE = "of the publisher's layout"
 
 Tracings = Mapping[int, np.ndarray]  # By frame: rows of X1, Y1, X2, Y2.
 

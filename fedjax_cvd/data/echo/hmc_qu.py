@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -92,6 +93,7 @@ def _ticked(path: Path) -> Iterator[tuple[str, int]]:
     columns = [header.index(name_key(name)) for name in _COLUMNS]
     for line, cells in rows:
         name, first, mark = (cells[at] if at < len(cells) else "" for at in columns)
+        mark = unicodedata.normalize("NFC", mark)
         if mark in _CROSSES or _is_header(cells) or name_key(first) == "referenceframe":
             continue
         if mark not in _TICKS or not name:

@@ -1,6 +1,8 @@
 """A table with a row for each picture: its path and class, and perhaps its site, patient and split."""
 
+import contextlib
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -39,15 +41,15 @@ def list_table(site: str, path: Path, named: bool, columns: Columns, account: Ac
     entries: dict[Path, Entry] = {}
     for row, (path_code, label_code) in enumerate(zip(paths.codes, labels.codes, strict=True)):
         name = tidy(paths.texts[path_code]).replace("\\", "/")
-        file, label = path.parent / name, labels.keys[label_code]
+        file, label = _existing(path.parent, name), labels.keys[label_code]
         if file in entries:
             raise UserError(f"{sheet.where(row, paths.name)}: {name!r} is listed twice. Keep one row.")
         with account.attempt(name):
             if label in words.MISSING:
                 account.skip("no label", name)
-            elif not _is_file(file):
+            elif file is None:
                 where = sheet.where(row, paths.name)
-                raise Unreadable(f"{where}: there is no file {file}.", "listed file not found")
+                raise Unreadable(f"{where}: there is no file {path.parent / name}.", "listed file not found")
             elif not decode.is_picture(file):
                 account.skip("not a PNG, JPEG, TIFF or BMP image", name)
             else:
@@ -57,11 +59,13 @@ def list_table(site: str, path: Path, named: bool, columns: Columns, account: Ac
     return dataclasses.replace(list_files(entries, account), notes=sheet.notes)
 
 
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # Such as a cell too long to be a path.
-        return False
+def _existing(folder: Path, name: str) -> Path | None:
+    """The file of this name, whose accents a Mac may have stored apart from their letters."""
+    for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+        with contextlib.suppress(OSError):  # Such as a cell too long to be a path.
+            if (folder / spelling).is_file():
+                return folder / spelling
+    return None
 
 
 def _optional(sheet: Sheet, given: str | None, usual: str) -> Cells | None:

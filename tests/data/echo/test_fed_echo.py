@@ -1,6 +1,7 @@
 import csv
 import shutil
 import sys
+import unicodedata
 
 import nibabel
 import numpy as np
@@ -236,12 +237,14 @@ def test_hmc_qu_masks_start_at_the_reference_frame(raw):
     assert federation.arrays["annotated"].tolist() == [[False, False, True, False]] * 6
 
 
-def test_the_hmc_qu_sheet_may_be_saved_as_windows_text(raw):
+def test_the_hmc_qu_sheet_may_be_saved_as_text(raw):
     write_hmc_qu(raw, {"ES1 _4CH_1": (2, walls(2)), "ES2 _4CH_1": (1, None)})
     clean = prepared(raw).fingerprint
     with (raw / "A4C.csv").open("w", encoding="cp1252", newline="") as file:
         csv.writer(file, delimiter=";").writerows(openpyxl.load_workbook(raw / "A4C.xlsx").active.values)
     (raw / "A4C.xlsx").unlink()
+    assert prepared(raw).fingerprint == clean
+    (raw / "A4C.csv").write_text(unicodedata.normalize("NFD", (raw / "A4C.csv").read_text("cp1252")), "utf-8")
     assert prepared(raw).fingerprint == clean
 
 

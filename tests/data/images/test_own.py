@@ -227,6 +227,12 @@ def test_a_table_gives_sites_and_patients(tmp_path, prepared):
     assert prepared(moved, path_column="file", label="finding").fingerprint == federation.fingerprint
 
 
+def test_a_path_is_found_however_its_accents_are_composed(tmp_path, prepared):
+    save(tmp_path / "raw", ["Ko\u0308ln.png", "Z\u00fcrich.png"])
+    path = table(tmp_path, "path,label\nK\u00f6ln.png,a\nZu\u0308rich.png,b\n", encoding="utf-8")
+    assert list(prepared(path).records["labels"]) == ["a", "b"]
+
+
 def test_a_table_gives_splits_and_may_leave_a_label_empty(tmp_path, prepared):
     rows = "scans/0.png,1.0,Train,p\nscans/1.png,0,test,p\nscans/2.png,NA,val,q\n"
     federation = prepared(table(tmp_path, "path,label,split,patient\n" + rows))

@@ -28,6 +28,8 @@ def build(tmp_path, monkeypatch):
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("TFDS tried to reach the network"))
 
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "tfds"))
+
     def examples(rows, mixed):
         for row in rows:
             image = PIXELS[row].repeat(2, 0).repeat(2, 1) if mixed and row == 0 else PIXELS[row]
@@ -78,11 +80,10 @@ def test_a_prepared_set_keeps_its_classes_and_splits(build, tmp_path, mixed):
 
 
 @pytest.mark.slow
-def test_a_set_is_found_by_name_or_in_a_moved_folder(build, tmp_path, monkeypatch):
+def test_a_set_is_found_by_name_or_in_a_moved_folder(build, tmp_path):
     folder = build()
     expected = prepare("tfds", folder, tmp_path / "out", label="stain")
     np.testing.assert_array_equal(expected.arrays["targets"], rows_of(expected) % 2)
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     for source in ("simulated_tiles", shutil.copytree(folder, tmp_path / "moved")):
         assert prepare("tfds", source, tmp_path / "out", label="stain").fingerprint == expected.fingerprint
 

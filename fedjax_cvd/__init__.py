@@ -1,3 +1,45 @@
-"""Compiled federated-learning sweeps on medical data."""
+"""Compiled federated-learning sweeps on medical data.
+
+The names in `__all__` are the whole public interface. Each is imported on first use, so that importing the
+package is quick and leaves JAX free to be configured.
+"""
+
+import importlib
+from typing import Any
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "prepare": "data.kinds",
+    "load": "data.federation",
+    "Federation": "data.federation",
+    "plan_sweep": "studies.sweeps",
+    "run_sweep": "studies.sweeps",
+    "load_results": "results",
+    "write_report": "report",
+    "predict": "sweep.prediction",
+    "UserError": "errors",
+    # For a user's own algorithms, models and optimisers.
+    "register_algorithm": "plugins",
+    "register_model": "plugins",
+    "register_optimizer": "plugins",
+    "About": "settings",
+    "Algorithm": "algos.contract",
+    "Traits": "algos.contract",
+    "Model": "models.network",
+    "Change": "algos.changes",
+    "aggregators": "algos",
+    "layers": "models",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    return getattr(home, name) if hasattr(home, name) else importlib.import_module(f"{home.__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -48,14 +48,18 @@ def phases_of(
     options = config.options
     assert options.model is not None
     task = TASKS[config.task](classes, **config.owned(config.task))
-    net = network.build(options.model, input_shape, task.logits, options.precision, config.owned(options.model))
+    net = network.build(
+        options.model, input_shape, task.logits, options.precision, config.owned(options.model)
+    )
 
     def build(depth: int, numbers: Mapping[str, Any]) -> tuple[Trainer, Algorithm]:
         trainer = Trainer(
             network=net,
             task=task,
             clients=clients,
-            optimizer=functools.partial(OPTIMIZERS[options.optimizer], **config.owned(options.optimizer, numbers)),
+            optimizer=functools.partial(
+                OPTIMIZERS[options.optimizer], **config.owned(options.optimizer, numbers)
+            ),
             batch_size=options.batch_size,
             local_epochs=options.local_epochs,
             local_steps=options.local_steps,

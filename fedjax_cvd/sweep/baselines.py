@@ -19,7 +19,9 @@ def baselines(groups: Sequence[Group]) -> tuple[dict[str, str], str]:
         for run in group.runs:
             holdings = group.holdings[run.id]
             if holdings not in known:
-                dealing = dataclasses.replace(dealing_of(run), pooled=False, scaling=None, balance="none").simplest()
+                dealing = dataclasses.replace(
+                    dealing_of(run), pooled=False, scaling=None, balance="none"
+                ).simplest()
                 known[holdings] = "constant-" + hashlib.sha256(repr(dealing).encode()).hexdigest()[:10]
             names[run.id] = name = known[holdings]
             if name not in rows:

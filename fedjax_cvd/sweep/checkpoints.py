@@ -38,7 +38,9 @@ def load(folder: Path) -> Arrays:
     try:
         return {name: np.asarray(array) for name, array in checkpointer().restore(folder.resolve()).items()}
     except Exception as error:  # Orbax has no one type for a damaged file.
-        raise Damaged(f"The checkpoint {folder} is missing or damaged. Restore it, or use a new --workdir.") from error
+        raise Damaged(
+            f"The checkpoint {folder} is missing or damaged. Restore it, or use a new --workdir."
+        ) from error
 
 
 class Damaged(UserError):

@@ -23,13 +23,18 @@ class Compiled:
     def __init__(self, job: Job) -> None:
         self.job, group = job, job.group
         recipes = [phase.recipe for phase in group.phases]
-        stages = [Programs(recipe, job.layout, before) for recipe, before in zip(recipes, [None, *recipes], strict=False)]
+        stages = [
+            Programs(recipe, job.layout, before)
+            for recipe, before in zip(recipes, [None, *recipes], strict=False)
+        ]
         self.shared, self.by_run = stages[0].shared, stages[0].by_run
         self.common = self.shared(Common(group.data, group.shared_shards))
         self._programs: dict[tuple[int, str], concurrent.futures.Future] = {}
         self._pool = concurrent.futures.ThreadPoolExecutor(2)
         # GPUs and TPUs would otherwise multiply float32 with fewer bits.
-        with jax.default_matmul_precision("highest" if group.config.options.precision == "float32" else "default"):
+        with jax.default_matmul_precision(
+            "highest" if group.config.options.precision == "float32" else "default"
+        ):
             for phase, programs in enumerate(stages):
                 self._compile(phase, programs)
         self._pool.shutdown(wait=False)
@@ -49,7 +54,9 @@ class Compiled:
 
         def states(phase: int) -> State:
             shapes = group.state_shapes[phase]
-            return programs.abstract(jax.tree.map(lambda x: jax.ShapeDtypeStruct((slots, *x.shape), x.dtype), shapes))
+            return programs.abstract(
+                jax.tree.map(lambda x: jax.ShapeDtypeStruct((slots, *x.shape), x.dtype), shapes)
+            )
 
         each = programs.abstract((group.arguments(group.runs[:1] * slots), np.zeros(slots, np.int32)))
         number, algorithm = np.int32(0), group.build(phase)[1]

@@ -71,7 +71,9 @@ class Config:
     def owned(self, owner: str, numbers: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """An owner's settings as keyword arguments, with `numbers` in the place of their values."""
         values = {**self.values, **(numbers or {})}
-        return {name.partition(".")[2]: value for name, value in values.items() if name.startswith(f"{owner}.")}
+        return {
+            name.partition(".")[2]: value for name, value in values.items() if name.startswith(f"{owner}.")
+        }
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -36,7 +36,9 @@ def _as_recorded(plan: Plan, folder: Workdir) -> Plan:
     if folder.manifest is None:
         return plan
     records = {record["group"]: record for record in folder.manifest["plan"]}
-    jobs = [job.as_recorded(records.get(job.group.name), len(_pending(job.group, folder))) for job in plan._jobs]
+    jobs = [
+        job.as_recorded(records.get(job.group.name), len(_pending(job.group, folder))) for job in plan._jobs
+    ]
     return dataclasses.replace(plan, _jobs=jobs)
 
 
@@ -93,14 +95,21 @@ class _Driver:
         by_id = {run.id: run for run in group.runs}
         pending = {run.id: folder.standings[run.id] for run in _pending(group, folder)}
         for name, standing in {s.checkpoint: s for s in pending.values() if s.checkpoint}.items():
-            members, arrays = folder.members[name], checkpoints.load(workdir.checkpoint_path(folder.path, name))
+            members, arrays = (
+                folder.members[name],
+                checkpoints.load(workdir.checkpoint_path(folder.path, name)),
+            )
             for rows in _slices(range(len(members)), size):
-                active = [members[row] in pending and pending[members[row]].checkpoint == name for row in rows]
+                active = [
+                    members[row] in pending and pending[members[row]].checkpoint == name for row in rows
+                ]
                 if any(active):
                     chunk = Chunk.of(compiled, [by_id[members[row]] for row in rows], active)
                     chunk.restore(_phase(group, standing), standing.round, arrays, rows)
                     yield chunk
-        for runs in _slices([by_id[run] for run, standing in pending.items() if not standing.checkpoint], size):
+        for runs in _slices(
+            [by_id[run] for run, standing in pending.items() if not standing.checkpoint], size
+        ):
             chunk = Chunk.of(compiled, runs, [True] * len(runs))
             chunk.start(0)
             yield chunk
@@ -175,7 +184,11 @@ class _Driver:
 
     def _rounds_behind(self, group: Group, run: RunConfig) -> int:
         standing, lengths = self._folder.standings[run.id], [phase.rounds for phase in group.phases]
-        return sum(lengths[: _phase(group, standing)]) + standing.round if standing.status == "stopped" else sum(lengths)
+        return (
+            sum(lengths[: _phase(group, standing)]) + standing.round
+            if standing.status == "stopped"
+            else sum(lengths)
+        )
 
 
 def _fitting(compiled: Compiled) -> Job:

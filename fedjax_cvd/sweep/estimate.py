@@ -27,15 +27,22 @@ def _job_seconds(job: Job) -> float:
     sizes, share = group.sizes[0], 1.0
     if not (group.phases[0].recipe.batches or options.local_steps):  # Else the steps are part of the program.
         most = _BATCHES * options.batch_size
-        share = np.ceil(np.minimum(sizes, most) / options.batch_size).sum() / np.ceil(sizes / options.batch_size).sum()
-        chunk = chunk.with_shards(counts=np.broadcast_to(np.minimum(sizes, most), (job.layout.runs, len(sizes))))
+        share = (
+            np.ceil(np.minimum(sizes, most) / options.batch_size).sum()
+            / np.ceil(sizes / options.batch_size).sum()
+        )
+        chunk = chunk.with_shards(
+            counts=np.broadcast_to(np.minimum(sizes, most), (job.layout.runs, len(sizes)))
+        )
     for number, phase in enumerate(group.phases):
         chunk.start(number)
         jax.block_until_ready(chunk.state)
         per_round = _timed(lambda: chunk.train(chunk.round + 1, 1)) / share
         per_score = _timed(lambda: (chunk.outputs("score_global"), chunk.outputs("score_personal")))
         scores = math.ceil(phase.rounds / (options.eval_every or phase.rounds))
-        total += math.ceil(len(group.runs) / job.layout.runs) * (phase.rounds * per_round + scores * per_score)
+        total += math.ceil(len(group.runs) / job.layout.runs) * (
+            phase.rounds * per_round + scores * per_score
+        )
     return total
 
 

@@ -54,7 +54,9 @@ class Evaluator:
         group, phase = self._group, self._group.phases[chunk.phase]
         last = chunk.round == phase.rounds
         detailed = last or group.config.options.detail == "always"
-        models = {f"global{suffix}": outputs for suffix, outputs in (chunk.outputs("score_global") or {}).items()}
+        models = {
+            f"global{suffix}": outputs for suffix, outputs in (chunk.outputs("score_global") or {}).items()
+        }
         shares = group.distinct[0].shares
         personal = chunk.outputs("score_personal") if detailed or shares.are_sites or not models else None
         if detailed and not models and len(shares.names) <= _FEW_CLIENTS:
@@ -68,7 +70,16 @@ class Evaluator:
         # Copies, since the next round consumes the state's buffers.
         tally, losses = jax.tree.map(np.array, fetched((chunk.state.tally, chunk.state.losses)))
         return Observation(
-            chunk, phase.recipe.stage, chunk.round, last, detailed, chunk.failed == 0, models, personal, tally, losses
+            chunk,
+            phase.recipe.stage,
+            chunk.round,
+            last,
+            detailed,
+            chunk.failed == 0,
+            models,
+            personal,
+            tally,
+            losses,
         )
 
     def rows(self, seen: Observation) -> tuple[str, dict[str, float]]:
@@ -111,10 +122,15 @@ class Evaluator:
 
     def _held_out(self, seen: Observation, holdings: Holdings, slots: list[int]) -> Iterator[Score]:
         scorer, count = self._scorer(holdings), len(holdings.held_out)
-        trained = {f"site:{name}": len(rows) for name, rows in zip(holdings.shares.names, holdings.shares.train, strict=True)}
+        trained = {
+            f"site:{name}": len(rows)
+            for name, rows in zip(holdings.shares.names, holdings.shares.train, strict=True)
+        }
         for model, outputs in seen.models.items():
             if trained.get(model, 1):
-                yield from scorer.scores(model, {k: v[slots, :count] for k, v in outputs.items()}, seen.detailed)
+                yield from scorer.scores(
+                    model, {k: v[slots, :count] for k, v in outputs.items()}, seen.detailed
+                )
         if seen.personal is not None:
             owner = holdings.shares.owner
             order = np.argsort(owner, kind="stable")
@@ -125,5 +141,11 @@ class Evaluator:
     def _headline(self, scores: list[Score]) -> list[float]:
         """The main model's first headline metric, on validation data if there is some."""
         found = {score[:-1]: score.values for score in scores}
-        keys = itertools.product(("global", "personal"), [ALL_SITES], ("validation", "test", "external"), [""], self._task.headline[:1])
+        keys = itertools.product(
+            ("global", "personal"),
+            [ALL_SITES],
+            ("validation", "test", "external"),
+            [""],
+            self._task.headline[:1],
+        )
         return next((np.nan_to_num(found[key]).tolist() for key in keys if key in found), [])

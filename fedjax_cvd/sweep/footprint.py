@@ -76,7 +76,10 @@ def traffic(group: Group) -> dict[str, int]:
         own, memory = jax.tree.map(lambda x: x[0], (state.clients, state.memory))
         received = algorithm.broadcast(state.server, id)
         client = run.client(recipe, data, id, number, memory)
-        return {"bytes_down": received, "bytes_up": algorithm.client_update(received, own, client, run.key(""))[0]}
+        return {
+            "bytes_down": received,
+            "bytes_up": algorithm.client_update(received, own, client, run.key(""))[0],
+        }
 
     shapes = jax.eval_shape(exchange, group.data, group.sample_run, group.state_shapes[-1])
     return {name: size(tree) for name, tree in shapes.items()}
@@ -90,7 +93,9 @@ def size(tree: Tree) -> int:
 def _activations(network: Network, batch: int) -> int:
     def saved(key: jax.Array, inputs: jax.Array, mask: jax.Array) -> Tree:
         model = network.init(key)
-        return jax.vjp(lambda params: network.apply(Model(params, model.stats), inputs, mask, key)[0], model.params)[1]
+        return jax.vjp(
+            lambda params: network.apply(Model(params, model.stats), inputs, mask, key)[0], model.params
+        )[1]
 
     key = jax.eval_shape(jax.random.key, 0)
     inputs = jax.ShapeDtypeStruct((batch, *network.input_shape), np.float32)

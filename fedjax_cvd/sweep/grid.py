@@ -48,11 +48,15 @@ def expand(federation: Federation, layers: Sequence[Layer]) -> list[RunConfig]:
     return [RunConfig(f"{prefix}{name}-{seed}", seed, c) for name, c in distinct.items() for seed in seeds]
 
 
-def _axes(algorithm: str, task: str, layers: Sequence[Layer]) -> Iterator[tuple[dict[str, Setting], dict[str, list]]]:
+def _axes(
+    algorithm: str, task: str, layers: Sequence[Layer]
+) -> Iterator[tuple[dict[str, Setting], dict[str, list]]]:
     """For each choice of model, optimiser and partition: the settings, and the values of those that apply."""
     traits = traits_of(ALGORITHMS[algorithm])
     if traits.tasks and task not in traits.tasks:
-        raise UserError(f"{algorithm} is a method for {' or '.join(traits.tasks)}, and this data's task is {task}.")
+        raise UserError(
+            f"{algorithm} is a method for {' or '.join(traits.tasks)}, and this data's task is {task}."
+        )
     if shadowed := OPTIONS.keys() & settings_of(ALGORITHMS[algorithm]):
         raise UserError(f"{algorithm} declares {min(shadowed)!r}, which is a shared setting. Rename it.")
     layers = [traits.defaults, *layers]
@@ -75,7 +79,10 @@ def _axes(algorithm: str, task: str, layers: Sequence[Layer]) -> Iterator[tuple[
         declared = declarations(algorithm, task, chosen)
         axes = {name: [chosen[name]] if name in chosen else values(name, s) for name, s in declared.items()}
         ignored = {*traits.ignores, *(owner for option, owner in chosen.items() if option in traits.ignores)}
-        yield declared, {name: axis for name, axis in axes.items() if not {name, name.partition(".")[0]} & ignored}
+        yield (
+            declared,
+            {name: axis for name, axis in axes.items() if not {name, name.partition(".")[0]} & ignored},
+        )
 
 
 def _given(layers: Sequence[Layer], *keys: str) -> tuple[str | None, Any]:
@@ -123,5 +130,7 @@ def _unused(key: str) -> UserError:
             own = list(settings_of(registry[owner])) + list(OPTIONS) * (what == "algorithm")
             if name not in own:
                 return unknown(f"setting of {owner}", name, own)
-            return UserError(f"--set={key} has no effect, since no such run has {owner} as its {what}. Leave it out.")
+            return UserError(
+                f"--set={key} has no effect, since no such run has {owner} as its {what}. Leave it out."
+            )
     return unknown("owner in --set", owner, [name for registry in registries.values() for name in registry])

@@ -36,7 +36,9 @@ class Group:
 
     @functools.cached_property
     def name(self) -> str:
-        return f"{self.config.algorithm}-{hashlib.sha256(repr(self.config.structure).encode()).hexdigest()[:10]}"
+        return (
+            f"{self.config.algorithm}-{hashlib.sha256(repr(self.config.structure).encode()).hexdigest()[:10]}"
+        )
 
     @functools.cached_property
     def distinct(self) -> list[Holdings]:
@@ -71,7 +73,9 @@ class Group:
     @functools.cached_property
     def data(self) -> Examples:
         arrays = self.federation.arrays
-        return Examples(np.asarray(arrays["inputs"]), np.asarray(arrays["targets"]), self.federation.site_numbers)
+        return Examples(
+            np.asarray(arrays["inputs"]), np.asarray(arrays["targets"]), self.federation.site_numbers
+        )
 
     @property
     def shared_shards(self) -> Shards | None:
@@ -87,7 +91,9 @@ class Group:
     @functools.cached_property
     def state_shapes(self) -> list[State]:
         """One run's state in each stage."""
-        return [jax.eval_shape(functools.partial(initial_state, p.recipe), self.sample_run) for p in self.phases]
+        return [
+            jax.eval_shape(functools.partial(initial_state, p.recipe), self.sample_run) for p in self.phases
+        ]
 
     def arguments(self, runs: Sequence[RunConfig]) -> Run:
         """These runs' arguments, stacked."""
@@ -97,7 +103,9 @@ class Group:
             shards = jax.tree.map(lambda *x: np.stack(x), *(made(self.holdings[run.id]) for run in runs))
         return Run(
             seed=np.array([run.seed for run in runs], np.uint32),
-            numbers={n: np.array([run.config.numbers[n] for run in runs], np.float32) for n in self.config.numbers},
+            numbers={
+                n: np.array([run.config.numbers[n] for run in runs], np.float32) for n in self.config.numbers
+            },
             by_size=np.array([run.config.options.weighting == "size" for run in runs]),
             shards=shards,
         )

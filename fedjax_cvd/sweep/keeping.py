@@ -9,7 +9,9 @@ from fedjax_cvd.sweep.plan import KeepModels
 from fedjax_cvd.sweep.workdir import Standing
 
 
-def worth_keeping(policy: KeepModels, grid: Sequence[RunConfig], standings: Mapping[str, Standing]) -> set[str]:
+def worth_keeping(
+    policy: KeepModels, grid: Sequence[RunConfig], standings: Mapping[str, Standing]
+) -> set[str]:
     """Of the runs that are done: all, none, or each algorithm's best by its headline score."""
     done = [run for run in grid if standings[run.id].status == "done" and policy != "none"]
     if policy == "all":

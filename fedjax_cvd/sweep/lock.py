@@ -26,7 +26,12 @@ def holding(folder: Path) -> Iterator[Callable[[], None]]:
     """
     path, process = folder / NAME, psutil.Process()
     ours = json.dumps(
-        {"host": socket.gethostname(), "pid": process.pid, "born": process.create_time(), "id": uuid.uuid4().hex}
+        {
+            "host": socket.gethostname(),
+            "pid": process.pid,
+            "born": process.create_time(),
+            "id": uuid.uuid4().hex,
+        }
     )
     _acquire(path, ours)
     released = threading.Event()
@@ -71,7 +76,11 @@ def _live_holder(path: Path) -> str | None:
         holder, silent = json.loads(_content(path)), time.time() - path.stat().st_mtime
         name = f"process {holder['pid']} on {holder['host']}"
         if holder["host"] != socket.gethostname():
-            return f"{name}, last heard {silent:.0f} s ago (a minute's silence frees it)" if silent < _SILENCE else None
+            return (
+                f"{name}, last heard {silent:.0f} s ago (a minute's silence frees it)"
+                if silent < _SILENCE
+                else None
+            )
         process = psutil.Process(holder["pid"])
         alive = abs(process.create_time() - holder["born"]) < 2 and process.status() != psutil.STATUS_ZOMBIE
     except (OSError, ValueError, KeyError, TypeError, psutil.NoSuchProcess):

@@ -28,7 +28,8 @@ def describe(plan: Plan, labels: dict[str, Any]) -> dict[str, Any]:
         "data_path": None if federation.path is None else str(federation.path),
         "data": federation.summary(),
         "headline": list(plan._jobs[0].group.build()[0].task.headline),
-        "versions": {"fedjax_cvd": fedjax_cvd.__version__} | {p: importlib.metadata.version(p) for p in _PACKAGES},
+        "versions": {"fedjax_cvd": fedjax_cvd.__version__}
+        | {p: importlib.metadata.version(p) for p in _PACKAGES},
         "precision": show(sorted({run.config.options.precision for run in plan._grid})),
         "backend": plan._hardware.backend,
         "device_count": plan._hardware.devices,
@@ -55,7 +56,9 @@ def check_continues(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> N
             if now[0] < values[0] if name == "rounds" else not set(map(show, values)) <= set(map(show, now)):
                 changes.setdefault(name, (values, now))
     if changes:
-        listed = "; ".join(f"{name} was {show(was)} and is now {show(now)}" for name, (was, now) in changes.items())
+        listed = "; ".join(
+            f"{name} was {show(was)} and is now {show(now)}" for name, (was, now) in changes.items()
+        )
         raise UserError(
             f"{folder} holds a sweep with other settings: {listed}. "
             "A sweep can gain values, seeds and rounds, but lose none. Keep the old ones, or give a new --workdir."
@@ -70,4 +73,6 @@ def _axes(grid: Sequence[RunConfig]) -> dict[str, dict[str, list[Any]]]:
         own = axes.setdefault(config.algorithm, {"seeds": seeds})
         for name, value in config.values.items():
             own.setdefault(name, {})[value] = None
-    return {algorithm: {name: list(values) for name, values in own.items()} for algorithm, own in axes.items()}
+    return {
+        algorithm: {name: list(values) for name, values in own.items()} for algorithm, own in axes.items()
+    }

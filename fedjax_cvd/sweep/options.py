@@ -12,27 +12,45 @@ class Options:
     optimizer: Annotated[str, About("the clients' optimiser")] = "sgd"
     lr: Annotated[float, About("the clients' learning rate", at_least=0)] = 0.1
     batch_size: Annotated[int, About("examples in a step", at_least=1, at_most=10**9)] = 32
-    local_epochs: Annotated[int, About("passes over a client's data in a round", at_least=1, at_most=10**5)] = 1
-    local_steps: Annotated[int | None, About("steps in a round, in place of epochs", at_least=1, at_most=10**8)] = None
+    local_epochs: Annotated[
+        int, About("passes over a client's data in a round", at_least=1, at_most=10**5)
+    ] = 1
+    local_steps: Annotated[
+        int | None, About("steps in a round, in place of epochs", at_least=1, at_most=10**8)
+    ] = None
     rounds: Annotated[int, About("raise it to extend a sweep", at_least=1, at_most=10**7)] = 50
     partition: Annotated[str, About("how the training data is dealt to clients")] = "natural"
     clients: Annotated[int | None, About("clients to simulate; by default one per site", at_least=1)] = None
-    clients_per_round: Annotated[int | None, About("clients drawn each round; by default all", at_least=1)] = None
+    clients_per_round: Annotated[
+        int | None, About("clients drawn each round; by default all", at_least=1)
+    ] = None
     weighting: Annotated[Literal["size", "equal"], About("each client's weight in an average")] = "size"
-    batch_norm: Annotated[Literal["average", "local"], About("what becomes of running statistics")] = "average"
-    optimizer_state: Annotated[Literal["reset", "keep"], About("a client's optimiser between rounds")] = "reset"
-    lr_decay: Annotated[float | None, About("multiplies the rate after each round", above=0, at_most=1)] = None
+    batch_norm: Annotated[Literal["average", "local"], About("what becomes of running statistics")] = (
+        "average"
+    )
+    optimizer_state: Annotated[Literal["reset", "keep"], About("a client's optimiser between rounds")] = (
+        "reset"
+    )
+    lr_decay: Annotated[float | None, About("multiplies the rate after each round", above=0, at_most=1)] = (
+        None
+    )
     warmup_rounds: Annotated[float | None, About("rounds over which the rate rises", above=0)] = None
     weight_decay: Annotated[float | None, About("weight decay", at_least=0)] = None
     clip_norm: Annotated[float | None, About("the largest norm of a gradient", above=0)] = None
-    balance: Annotated[Literal["none", "oversample", "smote"], About("evens the classes within a client")] = "none"
+    balance: Annotated[Literal["none", "oversample", "smote"], About("evens the classes within a client")] = (
+        "none"
+    )
     fine_tune: Annotated[bool, About("also score the global model after a round at each client")] = False
-    split: Annotated[Literal["prepared", "random"], About("random lets each seed draw its test patients")] = "prepared"
+    split: Annotated[Literal["prepared", "random"], About("random lets each seed draw its test patients")] = (
+        "prepared"
+    )
     validation: Annotated[float | None, About("share of training patients held out", above=0, below=1)] = None
     scaling: Annotated[
         Literal["none", "standard", "per-site", "pixels"] | None, About("by default, what suits the data")
     ] = None
-    precision: Annotated[Literal["float32", "bfloat16"], About("of the network; weights stay float32")] = "float32"
+    precision: Annotated[Literal["float32", "bfloat16"], About("of the network; weights stay float32")] = (
+        "float32"
+    )
     eval_every: Annotated[int, About("rounds between scores; 0 scores only the last", at_least=0)] = 1
     detail: Annotated[Literal["last", "always"], About("when slices and cross-site scores are kept")] = "last"
     drift: Annotated[bool, About("measure how far local training moves loss and parameters")] = False

@@ -42,6 +42,8 @@ class Job:
         return {
             "group": self.group.name,
             "runs": len(self.group.runs),
+            "configs": list(dict.fromkeys(run.config.name for run in self.group.runs)),
+            "clients": list(self.group.distinct[0].shares.names),
             "execution": self.problem.execution,
             "layout": dataclasses.asdict(self.layout),
             "memory_gb": round(self.problem.memory(self.layout) / GB, 2),
@@ -94,12 +96,15 @@ class Plan:
         states = [job.problem.footprint.state for job in self._jobs]
         best = {job.group.config.algorithm: state for job, state in zip(self._jobs, states, strict=True)}
         kept = {"all": _all_states(self._jobs), "best": sum(best.values()), "none": 0}[self.keep_models]
-        return (kept + 2 * max(job.layout.runs * state for job, state in zip(self._jobs, states, strict=True))) / GB
+        return (
+            kept + 2 * max(job.layout.runs * state for job, state in zip(self._jobs, states, strict=True))
+        ) / GB
 
     def __repr__(self) -> str:
         description, hardware = self._federation.description, self._hardware
         lines = [
-            f"data: {description.name}" + " (simulated)" * (description.simulated and "simulated" not in description.name.lower()),
+            f"data: {description.name}"
+            + " (simulated)" * (description.simulated and "simulated" not in description.name.lower()),
             f"runs: {self.runs}",
             f"programs: {self.programs}",
             f"plan: {hardware.devices} {hardware.backend} device{'s' * (hardware.devices > 1)}",
@@ -107,7 +112,9 @@ class Plan:
             f"memory: about {self.memory_gb:.2f} GB of {hardware.memory / GB:.1f}",
             f"disk: about {self.disk_gb:.2f} GB of checkpoints (--keep_models={self.keep_models})",
         ]
-        return "\n".join(lines + ([f"time: about {duration(self.seconds)}"] if self.seconds is not None else []))
+        return "\n".join(
+            lines + ([f"time: about {duration(self.seconds)}"] if self.seconds is not None else [])
+        )
 
 
 def make_plan(
@@ -121,9 +128,7 @@ def make_plan(
     for group in group_runs(federation, grid):
         for config in dict.fromkeys(run.config for run in group.runs):
             group.phases[-1].recipe.build(config.numbers)  # Lets the algorithm refuse or warn of a value.
-        in_place = hardware.is_cpu and isinstance(federation.arrays["inputs"], np.memmap)
-        copies = 1 + hardware.devices if hardware.is_cpu else 1
-        data = 0 if in_place else copies * footprint.size(group.data)
+        data = _copies(federation.arrays["inputs"], hardware) * footprint.size(group.data)
         problem = planner.Problem(footprint.measure(group), len(group.runs), data, hardware, execution)
         jobs.append(Job(group, problem, planner.choose(problem)))
     keep = keep_models or ("all" if _all_states(jobs) <= _SMALL_ENOUGH_TO_KEEP else "best")
@@ -137,10 +142,21 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} seconds"
 
 
+def _copies(inputs: np.ndarray, hardware: Hardware) -> int:
+    """How often the examples are held in the memory that counts. The CPU reads a mapped file in place."""
+    if not hardware.is_cpu:
+        return 1
+    return 0 if isinstance(inputs, np.memmap) or not inputs.strides[0] else 1 + hardware.devices
+
+
 def _all_states(jobs: Sequence[Job]) -> int:
     return sum(len(job.group.runs) * job.problem.footprint.state for job in jobs)
 
 
 def _ways(devices: int, loop: int, width: int) -> str:
-    ways = [f"{name} {count}" for name, count in (("devices", devices), ("loop", loop), ("vmap", width)) if count > 1]
+    ways = [
+        f"{name} {count}"
+        for name, count in (("devices", devices), ("loop", loop), ("vmap", width))
+        if count > 1
+    ]
     return " x ".join(ways) or "singly"

@@ -111,7 +111,9 @@ def _evened(layout: Layout, problem: Problem) -> Layout:
         layout,
         run_width=run_width,
         run_loops=_even_share(math.ceil(per_device / run_width), layout.run_loops),
-        client_width=_even_share(math.ceil(problem.footprint.cohort / layout.client_devices), layout.client_width),
+        client_width=_even_share(
+            math.ceil(problem.footprint.cohort / layout.client_devices), layout.client_width
+        ),
     )
 
 

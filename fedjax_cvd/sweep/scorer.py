@@ -39,7 +39,9 @@ class Scorer:
         measured = self._task.measure(outputs, self._truth)
 
         def part(chosen: np.ndarray) -> tuple[Arrays, Arrays]:
-            return {k: v[:, chosen] for k, v in measured.items()}, {k: v[chosen] for k, v in self._truth.items()}
+            return {k: v[:, chosen] for k, v in measured.items()}, {
+                k: v[chosen] for k, v in self._truth.items()
+            }
 
         for split, sites, chosen in self._places:
             here = part(chosen)
@@ -68,7 +70,10 @@ class Scorer:
         holdings, places = self._holdings, []
         for split in np.unique(holdings.split):
             inside = np.flatnonzero(holdings.split == split)
-            sites = {holdings.sites[n]: inside[holdings.site[inside] == n] for n in np.unique(holdings.site[inside])}
+            sites = {
+                holdings.sites[n]: inside[holdings.site[inside] == n]
+                for n in np.unique(holdings.site[inside])
+            }
             if len(sites) > 1:
                 places += [(SPLITS[split], (name,), chosen) for name, chosen in sites.items()]
             places.append((SPLITS[split], (*sites, ALL_SITES) if len(sites) == 1 else (ALL_SITES,), inside))

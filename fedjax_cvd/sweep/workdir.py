@@ -57,15 +57,27 @@ class Workdir:
         self._columns: list[str] = []
         self._cells: dict[str, dict[str, Any]] = {}
 
-    def begin(self, manifest: dict[str, Any], grid: Sequence[RunConfig], baselines: Mapping[str, str]) -> None:
+    def begin(
+        self, manifest: dict[str, Any], grid: Sequence[RunConfig], baselines: Mapping[str, str]
+    ) -> None:
         """Records the sweep. `baselines` names each run's constant predictor."""
         self.record(manifest)
         self.standings = {run.id: self.standings.get(run.id, Standing()) for run in grid}
         data = manifest["data"]["name"]
-        shown = {c: {name: show(v) for name, v in c.values.items()} for c in dict.fromkeys(r.config for r in grid)}
-        self._columns = [*results.RUN_COLUMNS, *dict.fromkeys(name for cells in shown.values() for name in cells)]
+        shown = {
+            c: {name: show(v) for name, v in c.values.items()} for c in dict.fromkeys(r.config for r in grid)
+        }
+        self._columns = [
+            *results.RUN_COLUMNS,
+            *dict.fromkeys(name for cells in shown.values() for name in cells),
+        ]
         for run in grid:
-            own = {"run": run.id, "algorithm": run.config.algorithm, "seed": run.seed, "baseline": baselines[run.id]}
+            own = {
+                "run": run.id,
+                "algorithm": run.config.algorithm,
+                "seed": run.seed,
+                "baseline": baselines[run.id],
+            }
             self._cells[run.id] = shown[run.config] | own | {"data": data}
         self.commit()
 
@@ -133,7 +145,8 @@ def check_usable(path: Path) -> None:
     if (path / "manifest.json").exists():
         results.load_results(path)
     elif path.exists() and (
-        not path.is_dir() or any(item.name not in (lock.NAME, "manifest.json" + files.PARTIAL) for item in path.iterdir())
+        not path.is_dir()
+        or any(item.name not in (lock.NAME, "manifest.json" + files.PARTIAL) for item in path.iterdir())
     ):
         raise UserError(f"--workdir={path} holds other files. Give a new or empty folder.")
 

@@ -1,0 +1,3 @@
+from fedjax_cvd.cli.main import main
+
+main()

@@ -1,0 +1,52 @@
+"""Flags that several commands define alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from absl import flags
+
+from fedjax_cvd import plugins
+from fedjax_cvd.cli import helptext
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.settings import Setting
+
+
+def text(values: flags.FlagValues, name: str, help: str) -> None:
+    flags.DEFINE_string(name, None, help, flag_values=values)
+
+
+def switch(values: flags.FlagValues, name: str, help: str) -> None:
+    flags.DEFINE_bool(name, None, help, flag_values=values)
+
+
+def repeated(values: flags.FlagValues, name: str, help: str) -> None:
+    flags.DEFINE_multi_string(name, [], f"{help}; may be repeated", flag_values=values)
+
+
+def define_settings(values: flags.FlagValues, declared: Mapping[str, Setting]) -> None:
+    """A flag for each setting. They stay text here, and the library checks them."""
+    for name, setting in declared.items():
+        (switch if setting.kind is bool else repeated if setting.listed else text)(
+            values, name, helptext.about(setting)
+        )
+
+
+def given(values: flags.FlagValues, *but: str) -> dict[str, Any]:
+    """The flags that the user gave. A repeated flag's values are joined by commas."""
+    found = {name: values[name].value for name in values if values[name].present and name not in but}
+    return {name: ",".join(value) if isinstance(value, list) else value for name, value in found.items()}
+
+
+def require(values: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        if not values[name].value:
+            raise UserError(f"--{name} is missing: {values[name].help}.")
+
+
+def define_plugin(values: flags.FlagValues) -> None:
+    repeated(values, "plugin", "a Python file or module that registers your own algorithms or models")
+
+
+def load_plugins(values: flags.FlagValues) -> None:
+    for plugin in values.plugin:
+        plugins.load(plugin)

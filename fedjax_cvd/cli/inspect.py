@@ -1,0 +1,77 @@
+"""Shows a prepared federation: its sites, sizes, label skew, and what was skipped and why.
+
+fedjax-cvd inspect --data=prepared/ecg
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from fedjax_cvd.cli import common
+from fedjax_cvd.data.federation import load
+
+_MOST_SITES, _MOST_LABELS = 8, 60
+
+
+def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
+    common.text(values, "data", "a folder written by prepare")
+    common.switch(values, "json", "print everything, as JSON")
+
+
+def run(values: flags.FlagValues) -> None:
+    common.require(values, "data")
+    summary = load(values.data).summary()
+    print(json.dumps(summary, indent=1) if values.json else described(summary))
+
+
+def described(summary: dict[str, Any]) -> str:
+    shape = " x ".join(map(str, summary["input_shape"]))
+    heading = (
+        f"{summary['name']}{', simulated' * summary['simulated']}: {summary['task']}, examples of {shape}"
+    )
+    skipped = [f"  {count:,} {reason}" for reason, count in summary["skipped"].items()]
+    parts = [
+        heading,
+        _sizes(summary),
+        _labels(summary),
+        "\n".join(["Skipped:", *skipped]) if skipped else "Nothing was skipped.",
+    ]
+    return "\n\n".join([*parts, *filter(None, ["\n".join(summary["notes"])])])
+
+
+def _sizes(summary: dict[str, Any]) -> str:
+    """Skew is the total variation distance between a site's mix of training labels and all sites'."""
+    counts = np.array([site["train"] for site in summary["label_counts"].values()], float)
+    mixes = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    skews = np.abs(mixes - counts.sum(0) / max(counts.sum(), 1)).sum(1) / 2
+    splits = list(next(iter(summary["sites"].values())))
+    rows = [
+        [name, *(f"{n:,}" for n in sizes.values()), f"{skew:.2f}" if sizes["train"] else "-"]
+        for (name, sizes), skew in zip(summary["sites"].items(), skews, strict=True)
+    ]
+    total = [
+        "total",
+        *(f"{sum(sizes[split] for sizes in summary['sites'].values()):,}" for split in splits),
+        "",
+    ]
+    return _table([["site", *splits, "label skew (0-1)"], *rows, total])
+
+
+def _labels(summary: dict[str, Any]) -> str:
+    sites = list(summary["label_counts"])[:_MOST_SITES]
+    rows = [
+        [label, *(f"{summary['label_counts'][site]['train'][number]:,}" for site in sites)]
+        for number, label in enumerate(summary["labels"][:_MOST_LABELS])
+    ]
+    cut = len(summary["sites"]) > _MOST_SITES or len(summary["labels"]) > _MOST_LABELS
+    return _table([["training examples", *sites], *rows]) + "\n(`inspect --json` has the rest.)" * cut
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    )

@@ -1,0 +1,36 @@
+"""Applies a kept model to raw files, with the preprocessing that it was trained with.
+
+fedjax-cvd predict --workdir=runs/ecg --run=NAME --input=new_ecgs --out=probabilities.csv
+"""
+
+from collections.abc import Sequence
+
+from absl import flags
+
+from fedjax_cvd.cli import common
+from fedjax_cvd.errors import UserError
+
+
+def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
+    common.text(values, "workdir", "a sweep's work directory")
+    common.text(values, "run", "a name from the work directory's runs.csv")
+    common.text(values, "input", "a file or folder of the kind that was prepared, or a prepared federation")
+    common.text(
+        values, "out", "a CSV file for the probabilities or, for segmentation, a new folder for the masks"
+    )
+    common.text(values, "site", "the site that the input comes from, where the run needs to know")
+    common.switch(values, "personal", "use the site's own model, not the global one")
+    common.text(values, "data", "the training data, if it has moved and personal models are fitted from it")
+    common.define_plugin(values)
+
+
+def run(values: flags.FlagValues) -> None:
+    common.require(values, "workdir", "run", "input", "out")
+    common.load_plugins(values)
+    from fedjax_cvd.sweep.prediction import predict
+
+    try:
+        names, _ = predict(**common.given(values, "plugin"))
+    except OSError as error:
+        raise UserError(f"{error.filename or values.out}: {error.strerror or error}.") from error
+    print(f"Wrote {len(names):,} prediction{'s' * (len(names) != 1)} to {values.out}")

@@ -1,0 +1,40 @@
+"""Reads raw files, as they were downloaded or saved, and writes a prepared federation.
+
+  fedjax-cvd prepare --dataset=fed-ecg --source=ptb-xl=downloads/ptb-xl --source=sph=downloads/sph --out=prepared/ecg
+  fedjax-cvd prepare --dataset=table --source=patients.xlsx --label=died --site_column=hospital --out=prepared/mine
+
+Each data kind has more flags, which --help shows once --dataset is given.
+"""
+
+from collections.abc import Sequence
+
+from absl import flags
+
+from fedjax_cvd.cli import common, inspect
+from fedjax_cvd.data.kinds import READERS, prepare
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.settings import settings_of
+
+
+def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
+    common.text(values, "dataset", f"the kind of data, one of {', '.join(READERS)}")
+    values(["prepare", *argv], known_only=True)
+    common.repeated(values, "source", "where the files are, as PATH or SITE=PATH")
+    common.text(values, "out", "a new folder for the prepared federation")
+    if values.dataset:
+        common.define_settings(values, settings_of(READERS[values.dataset]))
+    elif not {"--help", "-h", "--helpfull"} & set(argv):
+        common.require(values, "dataset")
+
+
+def run(values: flags.FlagValues) -> None:
+    common.require(values, "dataset", "source", "out")
+    try:
+        federation = prepare(
+            values.dataset, values.source, values.out, **common.given(values, "dataset", "source", "out")
+        )
+    except OSError as error:
+        raise UserError(
+            f"{error.filename or values.out}: {error.strerror or error}. Nothing was prepared."
+        ) from error
+    print(f"{inspect.described(federation.summary())}\n\nPrepared in {values.out}")

@@ -1,0 +1,67 @@
+"""Trains a grid of runs. A comma in a value makes an axis, and the same command again resumes.
+
+  fedjax-cvd sweep --preset=demo --workdir=runs/demo
+  fedjax-cvd sweep --data=prepared/ecg --algorithm=fedavg,fedprox --lr=0.1,1 --seeds=1-5 \\
+      --set=fedprox.mu=0.01,0.1 --workdir=runs/ecg
+"""
+
+from collections.abc import Sequence
+
+from absl import flags
+
+from fedjax_cvd.cli import common
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.sweep.options import OPTIONS
+
+
+def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
+    common.text(values, "data", "a folder written by prepare")
+    common.text(values, "workdir", "a new folder for the results, or one that holds this sweep")
+    common.text(values, "preset", "a study's settings, which flags override")
+    common.text(values, "algorithm", "what to compare (default fedavg)")
+    common.text(values, "seeds", "numbers, or a range such as 1-5 (default 0)")
+    common.define_settings(values, OPTIONS)
+    common.repeated(
+        values, "set", "OWNER.NAME=VALUES for the settings that `list` shows, or ALGORITHM.FLAG=VALUES"
+    )
+    common.switch(
+        values, "published", "behave as FedCVD's code did, where that departs from a method's paper"
+    )
+    common.define_plugin(values)
+    common.text(
+        values, "execution", "how runs and clients are laid on devices (auto|vmap|loop; default auto)"
+    )
+    common.text(values, "memory_gb", "the most memory to use")
+    common.text(values, "keep_models", "whose states stay on disk (best|all|none; default all if under 1 GB)")
+    common.text(values, "time_limit", "save and stop after this many seconds, or a time such as 90m or 12h")
+    common.switch(values, "dry_run", "print the plan and train nothing")
+    common.switch(values, "estimate", "a dry run that also times a few steps")
+    common.switch(values, "quiet", "show neither progress nor the closing table")
+
+
+def run(values: flags.FlagValues) -> None:
+    dry = values.dry_run or values.estimate
+    if not dry:
+        common.require(values, "workdir")
+    settings = common.given(values, "workdir", "time_limit", "quiet", "dry_run", "plugin", "set")
+    settings["set"] = dict(map(_assignment, values.set))
+    common.load_plugins(values)
+    from fedjax_cvd.studies import (
+        sweeps,
+    )  # JAX takes a moment, which --help and a wrong flag need not wait for.
+
+    if dry:
+        print(sweeps.plan_sweep(**settings))
+    else:
+        sweeps.run_sweep(
+            workdir=values.workdir, time_limit=values.time_limit, quiet=bool(values.quiet), **settings
+        )
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UserError(
+            f"--set={text} has no value. Write it as --set=OWNER.NAME=VALUES, such as fedprox.mu=0.1."
+        )
+    return name, value

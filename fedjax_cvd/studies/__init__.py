@@ -1,0 +1,21 @@
+"""The published studies: their presets, and the artefacts that their reports draw on."""
+
+from fedjax_cvd.registry import Registry
+
+PRESETS = Registry(
+    "preset",
+    __package__,
+    {
+        "demo": "demo:demo",
+        "fed-ecg": "fed_ecg:grid",
+        "fed-ecg-best": "fed_ecg:best",
+        "fed-ecg-transformer": "fed_ecg:transformer",
+        "fed-ecg-partitions": "fed_ecg:partitions",
+        "fed-echo": "fed_echo:grid",
+        "fed-echo-best": "fed_echo:best",
+        "fed-echo-unetr": "fed_echo:unetr",
+        "heart-failure": "heart:failure",
+        "heart-failure-controls": "heart:failure_controls",
+        "heart-disease": "heart:disease",
+    },
+)

@@ -1,0 +1,117 @@
+"""A kept run, rebuilt from its work directory."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from fedjax_cvd import files, results
+from fedjax_cvd.algos.client import Client
+from fedjax_cvd.algos.examples import scaled
+from fedjax_cvd.data.description import Description
+from fedjax_cvd.data.federation import Federation, load
+from fedjax_cvd.engine import scoring
+from fedjax_cvd.engine.run import Run, initial_state
+from fedjax_cvd.errors import UserError, unknown
+from fedjax_cvd.models.network import Model, Tree
+from fedjax_cvd.sweep import checkpoints, hardware, workdir
+from fedjax_cvd.sweep.assembly import phases_of
+from fedjax_cvd.sweep.config import CHOICES, Config, RunConfig, declarations
+from fedjax_cvd.sweep.groups import group_runs
+from fedjax_cvd.sweep.options import OPTIONS
+
+
+class SavedRun:
+    """A run's models at its last checkpoint.
+
+    Attributes:
+        clients: The names of the clients that it was trained on.
+    """
+
+    def __init__(self, folder: Path, run: str, data: Federation | None = None) -> None:
+        hardware.set_up_jax()
+        self._manifest, self._data = results.load_results(folder).manifest, data
+        self.description = Description.from_manifest(
+            self._manifest["data"] | {"sites": list(self._manifest["data"]["sites"])}
+        )
+        self.input_shape = tuple(self._manifest["data"]["input_shape"])
+        self.run = _run_config(folder, run, self.description.task)
+        standings, members = workdir.read_progress(folder)
+        self._standing = standing = standings.get(run, workdir.Standing())
+        if standing.checkpoint is None or standing.stage != "main":
+            reason = {"done": "was not kept (--keep_models)", "diverged": "diverged"}.get(
+                standing.status, "is not trained yet"
+            )
+            raise UserError(
+                f"The run {run} {reason}. Choose one whose `kept` is true in {folder / 'runs.csv'}."
+            )
+        arrays = checkpoints.load(workdir.checkpoint_path(folder, standing.checkpoint))
+        row, config = members[standing.checkpoint].index(run), self.run.config
+        self.clients = next(job["clients"] for job in self._manifest["plan"] if config.name in job["configs"])
+        self._recipe = phases_of(config, self.input_shape, len(self.description.labels), len(self.clients))[
+            -1
+        ].recipe
+        self.trainer, self.algorithm = self._recipe.build(config.numbers)
+        bare = Run(np.uint32(0), config.numbers, np.True_, None)  # type: ignore[arg-type]
+        shapes = jax.eval_shape(functools.partial(initial_state, self._recipe), bare)
+        self._state = jax.device_put(checkpoints.filled(shapes, arrays, row))
+        self.scaler = arrays["scaler"][row] if "scaler" in arrays else None
+        self._personal = functools.lru_cache(maxsize=32)(self._personal_model)
+        self._apply_global = self._jitted(
+            lambda server, x: scoring.global_logits(self.trainer, self.algorithm, server, x)[""]
+        )
+        self._apply_model = self._jitted(self.trainer.network.predict)
+
+    def logits(self, inputs: np.ndarray, site: int, client: int | None) -> np.ndarray:
+        """A batch of unscaled inputs from one site, under a client's personal model or the global one."""
+        full = self.run.config.options.precision == "float32"
+        with jax.default_matmul_precision("highest" if full else "default"):
+            if client is None:
+                return np.asarray(self._apply_global(self._state.server, inputs, self.scaler, site))
+            return np.asarray(self._apply_model(self._personal(client), inputs, self.scaler, site))
+
+    @staticmethod
+    def _jitted(apply: Callable[[Tree, jax.Array], jax.Array]) -> Callable[..., jax.Array]:
+        return jax.jit(lambda model, inputs, scaler, site: apply(model, scaled(inputs, scaler, site[None])))
+
+    def _personal_model(self, client: int) -> Model:
+        assert self.algorithm.personal_model is not None
+        id, number = np.int32(client), np.int32(self._standing.round)
+        if self.algorithm.adapt is None:
+            own, memory = jax.tree.map(lambda x: x[client], (self._state.clients, self._state.memory))
+            return self.algorithm.personal_model(
+                self._state.server, own, Client(id, number, *[None] * 4, memory)
+            )  # type: ignore[arg-type,call-arg]
+        (group,) = group_runs(self._training_data(), [self.run])
+        adapted = jax.jit(functools.partial(scoring.personal_model, self._recipe))
+        return adapted(group.data, group.sample_run, self._state, id, number)
+
+    def _training_data(self) -> Federation:
+        path = self._manifest["data_path"]
+        if self._data is None and path is not None and Path(path).is_dir():
+            self._data = load(path)
+        if self._data is None or self._data.fingerprint != self._manifest["data_fingerprint"]:
+            raise UserError(
+                "This run's personal models are fitted from its training data. Give that as --data."
+            )
+        return self._data
+
+
+def _run_config(folder: Path, run: str, task: str) -> RunConfig:
+    table = files.read_csv(folder / "runs.csv")
+    if run not in table["run"]:
+        kept = [name for name, flag in zip(table["run"], table["kept"], strict=True) if flag == "true"]
+        raise unknown("run", run, kept[:20] or table["run"][:20])
+    row = {name: column[table["run"].index(run)] for name, column in table.items()}
+    try:
+        chosen = {option: row.get(option) or OPTIONS[option].default for option in CHOICES}
+        declared = declarations(row["algorithm"], task, chosen)
+    except UserError as error:
+        raise UserError(f"{error} If it is your own, give the --plugin that the sweep had.") from None
+    values = {
+        name: setting.parse(row[name]) if row.get(name) else setting.default
+        for name, setting in declared.items()
+    }
+    return RunConfig(run, int(row["seed"]), Config(row["algorithm"], task, values, declared))

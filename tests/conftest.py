@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# Before JAX starts: two devices on any machine.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
 
 @pytest.fixture(scope="session")
 def samples():

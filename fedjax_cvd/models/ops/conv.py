@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from fedjax_cvd.models.ops import tiled
+from fedjax_cvd.models.ops import tiled, winograd
 from fedjax_cvd.models.ops.backend import on_cpu
-from fedjax_cvd.models.ops.padding import resize
+from fedjax_cvd.models.ops.padding import Padding, resize
 
-Padding = tuple[tuple[int, int], ...]
+_THIN = 16  # Above this many channels XLA changes library, to one that gives small images a single core.
 
 
 def conv(
@@ -53,6 +53,8 @@ def cpu_conv(x: jax.Array, kernel: jax.Array, stride: Sequence[int], padding: Pa
         return (x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])).reshape(*x.shape[:-1], -1)
     if size := tiled.tile_size(x.shape, kernel.shape, x.dtype):
         return tiled.tiled_conv(x, kernel, padding[0], size)
+    if winograd.suits(x.shape, kernel.shape, x.dtype):
+        return winograd.winograd_conv(x, kernel, padding)
     return _direct_conv(x, kernel, padding)
 
 
@@ -80,30 +82,41 @@ def _phases(
     return a.reshape(*a.shape[:channels], -1, *a.shape[channels + 2 :])
 
 
-def _fenced_conv(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
+def _fenced_conv(x: jax.Array, kernel: jax.Array, padding: Padding, last_stride: int = 1) -> jax.Array:
     # Inside a loop XLA runs only the plain channels-last layout through its fast library, and any other some
     # 40 times slower. The barrier keeps it from folding a neighbouring transpose into the layout.
     x, kernel = lax.optimization_barrier((x, kernel))
-    return lax.optimization_barrier(stock_conv(x, kernel, (1,) * len(padding), padding))
+    return lax.optimization_barrier(stock_conv(x, kernel, (*[1] * (len(padding) - 1), last_stride), padding))
+
+
+def _widened_conv(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
+    """Stride 1. A thin layer computes pairs of neighbouring outputs at once, to fill the vector units."""
+    axis, (fan_in, fan_out) = kernel.ndim - 3, kernel.shape[-2:]
+    length = x.shape[-2] + sum(padding[-1]) - kernel.shape[axis] + 1
+    if length % 2 or max(fan_in, 2 * fan_out) > _THIN:
+        return _fenced_conv(x, kernel, padding)
+    paired = jnp.concatenate([resize(kernel, axis, shift, kernel.shape[axis] + 1) for shift in (0, 1)], -1)
+    y = _fenced_conv(x, paired, padding, last_stride=2)
+    return y.reshape(*y.shape[:-2], length, fan_out)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _direct_conv(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
     """Stride 1, with both gradients written as plain channels-last convolutions."""
-    return _fenced_conv(x, kernel, padding)
+    return _widened_conv(x, kernel, padding)
 
 
 def _direct_forward(
     x: jax.Array, kernel: jax.Array, padding: Padding
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    return _fenced_conv(x, kernel, padding), (x, kernel)
+    return _widened_conv(x, kernel, padding), (x, kernel)
 
 
 def _direct_backward(padding: Padding, saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, ...]:
     x, kernel = saved
     space = tuple(range(len(padding)))
     full = tuple((n - 1 - low, n - 1 - high) for n, (low, high) in zip(kernel.shape, padding, strict=False))
-    dx = _fenced_conv(dy, jnp.flip(kernel, space).swapaxes(-1, -2), full)
+    dx = _widened_conv(dy, jnp.flip(kernel, space).swapaxes(-1, -2), full)
     # With batch and channels swapped, dy is a kernel that slides over x.
     dkernel = _fenced_conv(x.swapaxes(0, -1), jnp.moveaxis(dy, 0, -2), padding)
     return dx, jnp.moveaxis(dkernel, 0, -2)

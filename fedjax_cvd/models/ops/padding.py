@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+Padding = tuple[tuple[int, int], ...]  # Before and after each spatial axis.
+
 
 def resize(x: jax.Array, axis: int, before: int, length: int, fill: float = 0) -> jax.Array:
     """Shifts `x` by `before`, which may be negative, and pads or cuts its end to `length`."""

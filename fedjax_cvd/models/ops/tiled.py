@@ -7,23 +7,14 @@ direct sum, unlike Winograd's form at this kernel size.
 """
 
 import functools
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import DTypeLike
 
+from fedjax_cvd.models.ops import planes
 from fedjax_cvd.models.ops.padding import resize
-
-
-class Transforms(NamedTuple):
-    """Matrices such that a tile's outputs are `outputs @ ((inputs @ x) * (taps @ kernel))`."""
-
-    inputs: np.ndarray  # (products, n)
-    taps: np.ndarray  # (products, k)
-    outputs: np.ndarray  # (m, products)
 
 
 def tile_size(x_shape: tuple[int, ...], kernel_shape: tuple[int, ...], dtype: DTypeLike) -> int | None:
@@ -39,7 +30,7 @@ def tile_size(x_shape: tuple[int, ...], kernel_shape: tuple[int, ...], dtype: DT
 
 
 @functools.cache
-def transforms(n: int, k: int) -> Transforms:
+def transforms(n: int, k: int) -> planes.Transforms:
     inputs, taps, outputs = [], [], []
     for frequency in range(n // 2 + 1):
         angle = 2 * np.pi * frequency * np.arange(n) / n
@@ -54,13 +45,7 @@ def transforms(n: int, k: int) -> Transforms:
             inputs += [cos - sin, -sin, cos]
             taps += [cos, cos + sin, sin - cos]
             outputs += [2 * (cos - sin) / n, -2 * cos / n, -2 * sin / n]
-    return Transforms(np.array(inputs), np.array(taps)[:, :k], np.array(outputs).T[: n - k + 1])
-
-
-def _mix(matrix: np.ndarray, planes: jax.Array) -> jax.Array:
-    """Linear combinations of the planes along the first axis."""
-    flat = lax.optimization_barrier(planes.reshape(len(planes), -1))  # One plain matrix product.
-    return (jnp.asarray(matrix, planes.dtype) @ flat).reshape(-1, *planes.shape[1:])
+    return planes.Transforms(np.array(inputs), np.array(taps)[:, :k], np.array(outputs).T[: n - k + 1])
 
 
 def _cut(x: jax.Array, before: int, tiles: int, step: int, size: int) -> jax.Array:
@@ -73,12 +58,12 @@ def _cut(x: jax.Array, before: int, tiles: int, step: int, size: int) -> jax.Arr
     return jnp.concatenate([part.swapaxes(0, 1) for part in parts])
 
 
-def _join(planes: jax.Array, before: int, batch: int, step: int, length: int) -> jax.Array:
+def _join(tiles: jax.Array, before: int, batch: int, step: int, length: int) -> jax.Array:
     """The transpose of `_cut`: lays the windows out in time, adding them where they overlap."""
     parts = []
-    for start in range(0, len(planes), step):
-        part = resize(planes[start : start + step].swapaxes(0, 1), 1, 0, step)
-        parts.append(resize(part.reshape(batch, -1, planes.shape[-1]), 1, start - before, length))
+    for start in range(0, len(tiles), step):
+        part = resize(tiles[start : start + step].swapaxes(0, 1), 1, 0, step)
+        parts.append(resize(part.reshape(batch, -1, tiles.shape[-1]), 1, start - before, length))
     return functools.reduce(jnp.add, parts)
 
 
@@ -90,26 +75,21 @@ def tiled_conv(x: jax.Array, kernel: jax.Array, padding: tuple[int, int], size: 
 
 def _forward(
     x: jax.Array, kernel: jax.Array, padding: tuple[int, int], size: int
-) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+) -> tuple[jax.Array, tuple[planes.Saved, jax.Array]]:
     matrices, step = transforms(size, len(kernel)), size - len(kernel) + 1
     length = x.shape[1] + sum(padding) - len(kernel) + 1
-    x_planes = _mix(matrices.inputs, _cut(x, padding[0], -(-length // step), step, size))
-    kernel_planes = _mix(matrices.taps, kernel)
-    y = _join(_mix(matrices.outputs, x_planes @ kernel_planes), 0, len(x), step, length)
-    return y, (x_planes, kernel_planes, kernel)
+    y_tiles, saved = planes.forward(matrices, _cut(x, padding[0], -(-length // step), step, size), kernel)
+    return _join(y_tiles, 0, len(x), step, length), (saved, kernel)
 
 
 def _backward(
-    padding: tuple[int, int], size: int, saved: tuple[jax.Array, ...], dy: jax.Array
+    padding: tuple[int, int], size: int, residuals: tuple[planes.Saved, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    x_planes, kernel_planes, kernel = saved
+    saved, kernel = residuals
     matrices, step = transforms(size, len(kernel)), size - len(kernel) + 1
-    dy_planes = _mix(matrices.outputs.T, _cut(dy, 0, -(-dy.shape[1] // step), step, step))
-    dx_planes = jnp.einsum("pto,pio->pti", dy_planes, kernel_planes)
-    dkernel_planes = jnp.einsum("pti,pto->pio", x_planes, dy_planes)
+    dx_tiles, dkernel = planes.backward(matrices, saved, _cut(dy, 0, -(-dy.shape[1] // step), step, step))
     length = dy.shape[1] - sum(padding) + len(kernel) - 1
-    dx = _join(_mix(matrices.inputs.T, dx_planes), padding[0], len(dy), step, length)
-    return dx, _mix(matrices.taps.T, dkernel_planes)
+    return _join(dx_tiles, padding[0], len(dy), step, length), dkernel
 
 
 tiled_conv.defvjp(_forward, _backward)

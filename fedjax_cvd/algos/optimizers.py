@@ -6,6 +6,7 @@ A factory takes the round's rate and the weight decay, `None` for no decay, and 
 from typing import Annotated
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from fedjax_cvd.settings import About
@@ -29,7 +30,7 @@ def adam(
     lr: Number, weight_decay: Number | None, *, beta1: Decay = 0.9, beta2: Decay = 0.999, eps: Epsilon = 1e-8
 ) -> optax.GradientTransformation:
     """Adam (Kingma and Ba, 2015), with weight decay added to the gradient."""
-    return _coupled(weight_decay, optax.adam(lr, beta1, beta2, eps))
+    return _coupled(weight_decay, _adam(lr, beta1, beta2, eps))
 
 
 def adamw(
@@ -37,7 +38,7 @@ def adamw(
 ) -> optax.GradientTransformation:
     """Adam with weight decay outside its moments (Loshchilov and Hutter, 2019)."""
     decay = [] if weight_decay is None else [optax.add_decayed_weights(-lr * weight_decay)]
-    return optax.chain(optax.adam(lr, beta1, beta2, eps), *decay)
+    return optax.chain(_adam(lr, beta1, beta2, eps), *decay)
 
 
 def adagrad(lr: Number, weight_decay: Number | None, *, eps: Epsilon = 1e-10) -> optax.GradientTransformation:
@@ -63,6 +64,21 @@ def asgd(lr: Number, weight_decay: Number | None) -> optax.GradientTransformatio
     shrinkage = 1e-4
     falling = optax.sgd(lambda step: lr / (1 + shrinkage * lr * step) ** 0.75)
     return _coupled(shrinkage if weight_decay is None else shrinkage + weight_decay, falling)
+
+
+def _adam(lr: Number, beta1: Number, beta2: Number, eps: Number) -> optax.GradientTransformation:
+    """`optax.adam` with the bias corrections moved into two scalars: one division a weight, not three."""
+
+    def update(gradient: optax.Updates, state: optax.ScaleByAdamState, params: object = None) -> tuple:
+        count = state.count + 1
+        m = optax.tree.update_moment(gradient, state.mu, beta1, 1)
+        v = optax.tree.update_moment(gradient, state.nu, beta2, 2)
+        root = (1 - beta2**count) ** 0.5
+        rate = -lr * root / (1 - beta1**count)
+        updates = jax.tree.map(lambda m, v: rate * m / (jnp.sqrt(v) + eps * root), m, v)
+        return updates, optax.ScaleByAdamState(count, m, v)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)  # type: ignore[arg-type]
 
 
 def _coupled(decay: Number | None, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

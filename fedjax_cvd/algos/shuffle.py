@@ -2,8 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 _ROUNDS = 24
+GOLDEN = np.uint32(0x9E3779B9)  # 2³² over the golden ratio: its multiples are spread evenly.
 
 
 def shuffled(positions: jax.Array, count: jax.Array, key: jax.Array, epoch: jax.Array | int = 0) -> jax.Array:
@@ -14,19 +16,19 @@ def shuffled(positions: jax.Array, count: jax.Array, key: jax.Array, epoch: jax.
     """
     size = jnp.maximum(count, 1).astype(jnp.uint32)
     words = jax.random.key_data(key)
-    salt = _mix(words[0] ^ _mix(words[1] + jnp.asarray(epoch, jnp.uint32)))
-    secrets = _mix(salt + jnp.arange(_ROUNDS, dtype=jnp.uint32) * jnp.uint32(0x9E3779B9))
+    salt = mix(words[0] ^ mix(words[1] + jnp.asarray(epoch, jnp.uint32)))
+    secrets = mix(salt + jnp.arange(_ROUNDS, dtype=jnp.uint32) * GOLDEN)
 
     def swap_or_not(x: jax.Array, choice: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         pivot, secret = choice
         partner = jnp.where(pivot >= x, pivot - x, pivot + size - x)
-        return jnp.where(_mix(jnp.maximum(x, partner) ^ secret) & 1, partner, x), None
+        return jnp.where(mix(jnp.maximum(x, partner) ^ secret) & 1, partner, x), None
 
-    choices = (secrets % size, _mix(~secrets))
+    choices = (secrets % size, mix(~secrets))
     return jax.lax.scan(swap_or_not, positions.astype(jnp.uint32), choices)[0].astype(jnp.int32)
 
 
-def _mix(x: jax.Array) -> jax.Array:
+def mix(x: jax.Array) -> jax.Array:
     """MurmurHash3's finaliser: each input bit flips each output bit half of the time."""
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)

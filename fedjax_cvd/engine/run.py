@@ -12,6 +12,7 @@ from fedjax_cvd.algos.client import Client, Memory
 from fedjax_cvd.algos.contract import Algorithm
 from fedjax_cvd.algos.examples import Examples
 from fedjax_cvd.algos.trainer import Trainer
+from fedjax_cvd.engine.randomness import key_of
 from fedjax_cvd.models.network import Model, Tree
 
 
@@ -65,7 +66,7 @@ class Run(NamedTuple):
 
     def key(self, stream: str, *counters: jax.Array | int) -> jax.Array:
         """A key that depends on the seed, the stream's name and the counters, and on nothing else."""
-        key = jax.random.key(self.seed)
+        key = key_of(self.seed)
         for counter in (zlib.crc32(stream.encode()) >> 1, *counters):
             key = jax.random.fold_in(key, counter)
         return key

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models.ops import conv, norm
+from fedjax_cvd.models.ops.dense import dense
 
 Shape = tuple[int, ...]
 _FORMS = {1: "table rows", 2: "signals (time, channels)", 3: "images (height, width, channels)"}
@@ -55,8 +56,13 @@ class Dense(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         for_kernel, for_bias = _initialisers(x.shape[-1], self.xavier)
         kernel = self.param("kernel", for_kernel, (x.shape[-1], self.features))
-        y = (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], self.features)
-        return y + self.param("bias", for_bias, (self.features,)) if self.use_bias else y
+        rows = x.reshape(-1, x.shape[-1])
+        y = (
+            dense(rows, kernel, self.param("bias", for_bias, (self.features,)))
+            if self.use_bias
+            else rows @ kernel
+        )
+        return y.reshape(*x.shape[:-1], self.features)
 
 
 class Conv(nn.Module):

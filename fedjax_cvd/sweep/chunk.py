@@ -16,6 +16,8 @@ from fedjax_cvd.sweep import checkpoints
 from fedjax_cvd.sweep.config import RunConfig
 from fedjax_cvd.sweep.plan import Job
 
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves the upper half of AVX-512 idle otherwise.
+
 
 class Compiled:
     """A job's programs for each stage, compiled ahead of time and side by side, and its data on the devices."""
@@ -66,10 +68,11 @@ class Compiled:
             "score_global": (number, states(phase)) if algorithm.global_model or algorithm.predict else None,
             "score_personal": (number, states(phase)) if algorithm.personal_model else None,
         }
+        options = _CPU_OPTIONS if self.job.problem.hardware.is_cpu else None
         for name, arguments in wanted.items():
             if arguments is not None:
                 lowered = getattr(programs, name).lower(self.common, arguments[0], each, arguments[1])
-                self._programs[phase, name] = self._pool.submit(lowered.compile)
+                self._programs[phase, name] = self._pool.submit(lowered.compile, options)
 
 
 @dataclasses.dataclass

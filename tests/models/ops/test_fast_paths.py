@@ -10,6 +10,9 @@ from jax import lax
 
 from fedjax_cvd.models.ops import backend, conv, pool, tiled
 
+# Most of the time here is compilation, and the machine code need not be fast.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 
 def assert_same(fast, stock, *arguments):
     """Every argument has two leading axes: the scan's and then vmap's."""
@@ -22,7 +25,7 @@ def assert_same(fast, stock, *arguments):
         found = lax.map(lambda step: jax.vmap(functools.partial(value_and_gradients, fast))(*step), arrays)
         return found, value_and_gradients(stock, *[array[-1, -1] for array in arrays])
 
-    for found, expected in zip(*jax.device_get(jax.jit(both)(*arguments)), strict=True):
+    for found, expected in zip(*jax.device_get(quick_jit(both)(*arguments)), strict=True):
         assert found.shape[2:] == expected.shape
         np.testing.assert_allclose(
             found[-1, -1], expected, atol=1e-5 * np.abs(expected).max(), equal_nan=False
@@ -48,7 +51,8 @@ CONVOLUTIONS = {
     "tiled-wide": ((101,), (7,), (64, 65), (1,), ((1, 4),)),
     "tiled-strided": ((45,), (15,), (3, 2), (2,), ((7, 7),)),
     "tiled-with-samples-left-over": ((46,), (14,), (2, 3), (3,), ((2, 2),)),
-    "widened": ((7, 12), (3, 3), (3, 5), (1, 1), ((1, 1), (0, 0))),
+    "paired": ((7, 12), (3, 3), (3, 5), (1, 1), ((1, 1), (0, 0))),
+    "image": ((5, 7), (3, 3), (3, 5), (1, 1), ((1, 1), (1, 1))),
     "winograd": ((7, 9), (3, 3), (64, 65), (1, 1), ((1, 1), (2, 0))),
     "image-strided": ((9, 8), (3, 4), (2, 3), (2, 3), ((1, 0), (2, 1))),
     "patches": ((8, 13), (4, 4), (1, 5), (4, 4), ((0, 0), (0, 0))),

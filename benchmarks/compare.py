@@ -1,0 +1,156 @@
+"""Times fedjax_cvd and its peers on the same work, in turns, and checks that they reach the same loss.
+
+    python -m benchmarks.compare --samples=../shared/data
+
+All sides get the same records, clients and initial weights. Workload A is our whole command with a cold
+cache, against a peer's time for a few runs without its start-up. The others are training alone, after
+compilation and an untimed step. `python -m benchmarks.environments` installs the peers.
+The exit status is 1 if a peer's loss is not ours.
+"""
+
+import csv
+import dataclasses
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks import console, processes
+from benchmarks.environments import FLOWER, PEERS, Peer
+from benchmarks.workloads import WORKLOADS, Workload, workload
+
+Turn = dict[str, Any]
+"""One side's result: `seconds`, `records`, `loss`, `peak_gb`, and `compile_seconds` if it compiles."""
+
+_LOSS_TOLERANCE = 0.05  # The sides shuffle differently, and round differently.
+_HEADER = ("Work", "Side", "Speed", "We are faster by", "Compilation (s)", "Peak (GB)", "Loss")
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """The turns of one workload. `unit` is `runs` or `records`, and names the field that counts the work."""
+
+    title: str
+    unit: str
+    ours: list[Turn]
+    peers: dict[Peer, list[Turn]]
+
+    def agrees(self, turns: Sequence[Turn]) -> bool:
+        pairs = zip(self.ours, turns, strict=False)
+        return all(abs(peer["loss"] - ours["loss"]) <= _LOSS_TOLERANCE * ours["loss"] for ours, peer in pairs)
+
+    def rows(self) -> Iterator[list[str]]:
+        yield self._row(self.title, "fedjax_cvd", self.ours, "")
+        for peer, turns in self.peers.items():
+            if not turns:
+                yield ["", peer.title, "not measured: not installed"]
+                continue
+            ratios = [a / b for a, b in zip(self._speeds(self.ours), self._speeds(turns), strict=True)]
+            yield self._row("", f"{peer.title} {turns[0]['version']}", turns, console.spread(ratios))
+
+    def _speeds(self, turns: Sequence[Turn]) -> list[float]:
+        return [turn[self.unit] / turn["seconds"] for turn in turns]
+
+    def _row(self, work: str, side: str, turns: Sequence[Turn], ratio: str) -> list[str]:
+        compilation = turns[0].get("compile_seconds")  # Later turns may find it in the cache.
+        return [
+            work,
+            side,
+            f"{console.spread(self._speeds(turns))} {self.unit}/s",
+            ratio,
+            "" if compilation is None else f"{compilation:.1f}",
+            f"{max(turn['peak_gb'] for turn in turns):.2f}",
+            f"{statistics.median(turn['loss'] for turn in turns):.4f}"
+            + " DIFFERS" * (not self.agrees(turns)),
+        ]
+
+
+def compare(name: str, work: Workload, samples: Path, peers: Sequence[Peer], repeats: int) -> Comparison:
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, whole = Path(folder), bool(work.peer_runs)
+        settings = work.prepared(samples, scratch)
+        arguments = {"settings": settings, "chosen": work.peer_runs, "out": folder}
+        exported = processes.call("export.runs", arguments, processes.new_cache(scratch))
+        our_turn = _whole_command(settings, exported, scratch) if whole else _training(settings, scratch)
+        turns: dict[Peer, list[Turn]] = {peer: [] for peer in peers if whole or peer.networks}
+        result = Comparison(f"{name}: {work.title}", "runs" if whole else "records", [], turns)
+        for repeat in range(1, repeats + 1):
+            result.ours.append(our_turn())
+            console.progress(f"{name} {repeat}/{repeats}, fedjax_cvd: {result.ours[-1]}")
+            for peer, earlier in turns.items():
+                if peer.python:
+                    earlier.append(_peer_turn(peer, exported["work"], whole, earlier))
+                    console.progress(f"{name} {repeat}/{repeats}, {peer.title}: {earlier[-1]}")
+                    if not whole and earlier[-1]["records"] != result.ours[-1]["records"]:
+                        raise RuntimeError(f"{peer.title} did not train on as many records as we did.")
+        return result
+
+
+def _training(settings: dict[str, Any], scratch: Path) -> Callable[[], Turn]:
+    cache = processes.new_cache(scratch)
+    return lambda: processes.call("ours.training", {"settings": settings}, cache)
+
+
+def _whole_command(settings: dict[str, Any], exported: dict[str, Any], scratch: Path) -> Callable[[], Turn]:
+    """The command does not tell how long it compiles, so another process compiles the same programs."""
+    compiled = processes.call(
+        "ours.training", {"settings": settings, "rounds": 0}, processes.new_cache(scratch)
+    )
+
+    def turn() -> Turn:
+        workdir = processes.new_folder(scratch)
+        done = processes.sweep(settings, workdir, processes.new_cache(scratch))
+        if unfinished := [row["run"] for row in _rows(workdir / "runs.csv") if row["status"] != "done"]:
+            raise RuntimeError(f"{unfinished[0]} stopped early, so this time is not that of the whole work.")
+        measured = {"seconds": done.seconds, "peak_gb": done.peak_gb, "runs": exported["runs"]}
+        return compiled | measured | {"loss": _test_loss(workdir, exported["ids"])}
+
+    return turn
+
+
+def _peer_turn(peer: Peer, work: dict[str, Any], scored: bool, earlier: Sequence[Turn]) -> Turn:
+    """A peer that tries several settings does so in its first turn, and keeps the fastest."""
+    assert peer.python is not None
+    arguments = {"work": work, "scored": scored, "tuning": earlier[0].get("tuning") if earlier else None}
+    turn = processes.call(f"peers.{peer.module}.measure", arguments, python=peer.python)
+    return turn | {"runs": len(work["paths"])}
+
+
+def _test_loss(workdir: Path, ids: Sequence[str]) -> float:
+    wanted = {"model": "global", "site": "GLOBAL", "split": "test", "slice": "", "metric": "loss"}
+    rows = _rows(workdir / "metrics.csv")
+    losses = {row["run"]: float(row["value"]) for row in rows if wanted.items() <= row.items()}
+    return statistics.fmean(losses[id] for id in ids)
+
+
+def _rows(path: Path) -> Iterator[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        yield from csv.DictReader(file)
+
+
+def main() -> None:
+    parser = console.parser(__doc__)
+    console.add_samples(parser)
+    console.add_choice(parser, "--workloads", WORKLOADS)
+    console.add_choice(parser, "--peers", PEERS)
+    console.add_repeats(parser, 3)
+    flags = parser.parse_args()
+    peers = [PEERS[name] for name in flags.peers]
+    results = [
+        compare(name, workload(name, flags.quick), flags.samples, peers, flags.repeats)
+        for name in flags.workloads
+    ]
+    console.print_machine(flags.quick)
+    console.print_table(_HEADER, [row for result in results for row in result.rows()])
+    print(
+        f"\nThe median and the range of {flags.repeats} turns; each ratio is of neighbouring turns. A peer "
+        "trains its runs one after another in one process. The loss is the test loss of the runs that all "
+        f"sides train in A, and elsewhere the last round's training loss. {FLOWER}"
+    )
+    sys.exit(not all(result.agrees(turns) for result in results for turns in result.peers.values()))
+
+
+if __name__ == "__main__":
+    main()

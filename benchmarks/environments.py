@@ -1,0 +1,82 @@
+"""Installs peers, each in a virtual environment of its own in the user's cache folder.
+
+    python -m benchmarks.environments [--peers=pytorch,fedjax,pfl]
+
+A PyTorch that is installed beside fedjax_cvd is used as it is. On Linux pip may choose a CUDA build of
+several gigabytes; point PIP_EXTRA_INDEX_URL at PyTorch's index of CPU builds to avoid that.
+"""
+
+import argparse
+import dataclasses
+import importlib.metadata
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import console
+
+_TORCH = "torch==2.13.0"
+
+
+@dataclasses.dataclass(frozen=True)
+class Peer:
+    """`module` is in `benchmarks.peers`. Only a peer with `networks` runs more than the table study."""
+
+    name: str
+    title: str
+    module: str
+    requirements: tuple[str, ...]
+    networks: bool = False
+
+    @property
+    def folder(self) -> Path:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return cache / "fedjax_cvd" / "peers" / self.name
+
+    @property
+    def python(self) -> Path | None:
+        """The interpreter that has this peer, if any has."""
+        if self.name == "pytorch" and importlib.util.find_spec("torch"):
+            return Path(sys.executable)
+        return self.folder / "bin" / "python" if (self.folder / "installed").is_file() else None
+
+    def install(self) -> None:
+        subprocess.run([sys.executable, "-m", "venv", self.folder], check=True)
+        pip: list[str | Path] = [self.folder / "bin" / "python", "-m", "pip", "--disable-pip-version-check"]
+        subprocess.run([*pip, "install", "--quiet", *self.requirements], check=True)
+        (self.folder / "installed").touch()
+
+
+PEERS = {
+    peer.name: peer
+    for peer in (
+        Peer("pytorch", "PyTorch", "torch_loop", (_TORCH, "numpy"), networks=True),
+        Peer(
+            "fedjax",
+            "FedJAX",
+            "google_fedjax",
+            ("fedjax==0.0.17", f"jax=={importlib.metadata.version('jax')}"),
+        ),
+        Peer("pfl", "pfl-research", "pfl_research", ("pfl==0.6.0", _TORCH)),
+    )
+}
+
+FLOWER = (
+    "Flower's simulator is not measured. It runs on Ray, and Ray 2.55.1 calls the cloud providers' metadata "
+    "addresses as it starts, even with its dashboard and its usage statistics turned off."
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    console.add_choice(parser, "--peers", PEERS)
+    for peer in map(PEERS.__getitem__, parser.parse_args().peers):
+        if peer.python is None:
+            peer.install()
+        print(f"{peer.title}: {peer.python}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Hands our runs to the peers: the same records at the same clients, and the same initial weights."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from benchmarks.ours import warm_up_counts
+from fedjax_cvd.algos.examples import scaled
+from fedjax_cvd.engine.run import initial_state
+from fedjax_cvd.studies.sweeps import plan_sweep
+from fedjax_cvd.sweep.config import RunConfig
+from fedjax_cvd.sweep.groups import Group
+
+
+def runs(settings: Mapping[str, Any], chosen: Sequence[Sequence[float]], out: str) -> dict[str, Any]:
+    """Writes a file for each `[lr, seed]` that is `chosen`, or else for every run. See `peers.work`."""
+    (job,) = plan_sweep(**settings).jobs
+    group, options = job.group, job.group.config.options
+    wanted = [run for run in group.runs if not chosen or [run.config.options.lr, run.seed] in chosen]
+    start = jax.jit(functools.partial(initial_state, group.phases[0].recipe))
+    paths = [str(Path(out) / f"{number}.npz") for number in range(len(wanted))]
+    for run, path in zip(wanted, paths, strict=True):
+        params = traverse_util.flatten_dict(
+            start(group.sample_run._replace(seed=np.uint32(run.seed))).server.params
+        )
+        weights = [params[name] for name in group.build()[0].network.parameter_shapes]
+        np.savez(path, *weights, **_records(group, run))
+    shared = ("model", "optimizer", "batch_size", "local_epochs", "rounds")
+    work = {"paths": paths, "task": group.config.task, **{name: getattr(options, name) for name in shared}}
+    return {"work": work, "ids": [run.id for run in wanted], "runs": len(group.runs)}
+
+
+def _records(group: Group, run: RunConfig) -> dict[str, Any]:
+    holdings = group.holdings[run.id]
+    scaler = jax.device_put(holdings.scaler)
+    arrays = {"lr": run.config.options.lr, "sizes": holdings.sizes, "warm_up": warm_up_counts(group)}
+    for split, rows in (("train", np.concatenate(holdings.shares.train)), ("test", holdings.held_out)):
+        arrays[f"{split}_inputs"] = scaled(group.data.inputs[rows], scaler, group.data.sites[rows])
+        arrays[f"{split}_targets"] = group.data.targets[rows]
+    return arrays

@@ -1,0 +1,92 @@
+"""Our side: the programs that a sweep compiles, timed without the scoring and the files around them."""
+
+import gc
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from fedjax_cvd.studies.sweeps import plan_sweep, run_sweep
+from fedjax_cvd.sweep.chunk import Chunk, Compiled
+from fedjax_cvd.sweep.config import RunConfig
+from fedjax_cvd.sweep.groups import Group
+
+
+def training(settings: Mapping[str, Any], rounds: int | None = None) -> dict[str, Any]:
+    """Compiles a sweep of one program, warms it up, and times `rounds`, by default all of them.
+
+    `records` counts no padding, and `loss` is the runs' mean training loss in their last round.
+    """
+    plan = plan_sweep(**settings)
+    (job,) = plan.jobs
+    group, options, size = job.group, job.group.config.options, job.layout.runs
+    rounds = options.rounds if rounds is None else rounds
+    began = time.perf_counter()
+    compiled = Compiled(job)
+    compiled.memory()  # Waits for every program.
+    result = {
+        "compile_seconds": time.perf_counter() - began,
+        "plan": str(job).partition(": ")[2],
+        "planned_gb": plan.memory_gb,
+    }
+    if not rounds:
+        return result
+    chunks = [group.runs[start : start + size] for start in range(0, len(group.runs), size)]
+    seconds, losses = zip(*(_train(compiled, runs, rounds) for runs in chunks), strict=True)
+    records = rounds * options.local_epochs * sum(group.holdings[run.id].sizes.sum() for run in group.runs)
+    return result | {
+        "seconds": sum(seconds),
+        "records": int(records),
+        "loss": float(np.concatenate(losses).mean()),
+    }
+
+
+def layout(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The plan alone, which costs no compilation."""
+    plan = plan_sweep(**settings)
+    return {"plan": str(plan.jobs[0]).partition(": ")[2], "planned_gb": plan.memory_gb}
+
+
+def many_sweeps(settings: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """The process's resident memory after each of `count` sweeps, which differ in their seed."""
+    resident = []
+    for seed in range(count):
+        with tempfile.TemporaryDirectory() as workdir:
+            run_sweep(workdir=workdir, quiet=True, **{**settings, "seeds": seed})
+        gc.collect()
+        resident.append(psutil.Process().memory_info().rss / 1e9)
+    return {"resident_gb": resident}
+
+
+def warm_up_counts(group: Group) -> np.ndarray:
+    """Each client's records in the untimed first round: one batch, at the first client that can fill it.
+
+    There is no such round if the number of steps is part of the program.
+    """
+    sizes, counts = group.sizes[0], np.zeros_like(group.sizes[0])
+    if not group.phases[0].recipe.batches:
+        batch = min(group.config.options.batch_size, sizes.max())
+        counts[np.argmax(sizes >= batch)] = batch
+    return counts
+
+
+def _train(compiled: Compiled, runs: Sequence[RunConfig], rounds: int) -> tuple[float, np.ndarray]:
+    chunk, counts = Chunk.of(compiled, runs, [True] * len(runs)), warm_up_counts(compiled.job.group)
+    chunk.start(0)
+    if counts.any():
+        short = chunk.with_shards(counts=np.broadcast_to(counts, (len(chunk.failed), len(counts))))
+        short.train(1, fresh=1)
+        chunk.state, chunk.round = short.state, short.round
+    last = chunk.round + rounds
+    jax.block_until_ready(chunk.state)
+    began = time.perf_counter()
+    chunk.train(last, fresh=last)
+    state = jax.block_until_ready(chunk.state)
+    seconds = time.perf_counter() - began
+    if (chunk.failed > 0).any():
+        raise RuntimeError("A run diverged and stopped early, so this time is not that of the whole work.")
+    return seconds, np.asarray(state.tally["loss"])[: len(runs)]

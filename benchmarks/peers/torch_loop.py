@@ -1,0 +1,119 @@
+"""FedAvg as a plain PyTorch loop: tensors in memory, one model that is reused, and no DataLoader."""
+
+import dataclasses
+import itertools
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from benchmarks.peers import torch_models
+from benchmarks.peers.torch_models import Tensors
+from benchmarks.peers.work import Records, Run, Work
+
+_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
+_TRIAL_SECONDS = 0.4
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    threads: int
+    optimizer: str
+    channels_last: bool
+
+
+class Server:
+    def __init__(self, work: Work, run: Run, tuning: Tuning) -> None:
+        torch.set_num_threads(tuning.threads)
+        torch.manual_seed(0)
+        self._work, self._lr, self._tuning = work, run.lr, tuning
+        self._format = torch.channels_last if tuning.channels_last else torch.contiguous_format
+        self._model = torch_models.build(work.model, run)
+        if tuning.channels_last:
+            self._model.to(memory_format=self._format)  # type: ignore[call-overload]
+        self._parameters = list(self._model.parameters())
+        self._local = [tensor for tensor in self._model.state_dict().values() if tensor.is_floating_point()]
+        self._global = [tensor.clone() for tensor in self._local]
+
+    def tensors(self, clients: Sequence[Records]) -> list[Tensors]:
+        pairs = (torch_models.tensors(records, self._work.task) for records in clients)
+        return [(inputs.contiguous(memory_format=self._format), targets) for inputs, targets in pairs]
+
+    def round(self, clients: Sequence[Tensors]) -> float:
+        """Gives the clients' mean training loss."""
+        total, loss = sum(len(inputs) for inputs, _ in clients), 0.0
+        average = [torch.zeros_like(tensor) for tensor in self._global]
+        for inputs, targets in clients:
+            torch._foreach_copy_(self._local, self._global)
+            loss += self._train(inputs, targets) * len(inputs) / total
+            torch._foreach_add_(average, self._local, alpha=len(inputs) / total)
+        self._global = average
+        return loss
+
+    @torch.no_grad()
+    def test_loss(self, inputs: torch.Tensor, targets: torch.Tensor) -> float:
+        torch._foreach_copy_(self._local, self._global)
+        return float(torch_models.loss(self._model.eval()(inputs), targets))
+
+    def _train(self, inputs: torch.Tensor, targets: torch.Tensor) -> float:
+        work, losses = self._work, []
+        optimizer = _OPTIMIZERS[work.optimizer](self._parameters, self._lr, **{self._tuning.optimizer: True})
+        for _ in range(work.local_epochs):
+            batches = [(inputs, targets)]
+            if len(inputs) > work.batch_size:
+                batches = [
+                    (inputs[i], targets[i]) for i in torch.randperm(len(inputs)).split(work.batch_size)
+                ]
+            for x, y in batches:
+                optimizer.zero_grad()
+                loss = torch_models.loss(self._model(x), y)
+                loss.backward()
+                optimizer.step()
+                losses.append(loss.item())
+        return statistics.fmean(losses)
+
+
+def measure(work: Mapping[str, Any], scored: bool, tuning: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Times the runs one after another. `loss` is the test loss if `scored`, else the last round's."""
+    asked = Work(**work)
+    chosen = Tuning(**tuning) if tuning else _fastest(asked)
+    seconds, records, losses = 0.0, 0, []
+    for run in asked.runs():
+        server = Server(asked, run, chosen)
+        clients, (test,) = server.tensors(run.clients), server.tensors([run.test])
+        if run.warm_up:
+            server.round(server.tensors(run.warm_up))
+        else:  # The first optimiser of a process spends a second on imports.
+            Server(asked, run, chosen).round(clients[:1])
+        began = time.perf_counter()
+        training = [server.round(clients) for _ in range(asked.rounds)]
+        losses.append(server.test_loss(*test) if scored else training[-1])
+        seconds, records = seconds + time.perf_counter() - began, records + asked.records(run)
+    return {
+        "version": torch.__version__,
+        "tuning": dataclasses.asdict(chosen),
+        "seconds": seconds,
+        "records": records,
+        "loss": statistics.fmean(losses),
+    }
+
+
+def _fastest(work: Work) -> Tuning:
+    """Tries the settings that can matter: overheads for a tiny model, and the layout for images."""
+    run, cores = next(work.runs()), torch.get_num_threads()
+    rank = run.test.inputs.ndim - 1
+    threads, optimizers = ({1, cores}, ("fused", "foreach")) if rank == 1 else ({cores}, ("fused",))
+    tunings = list(itertools.starmap(Tuning, itertools.product(threads, optimizers, {False, rank == 3})))
+    return tunings[0] if len(tunings) == 1 else min(tunings, key=lambda tuning: _trial(work, run, tuning))
+
+
+def _trial(work: Work, run: Run, tuning: Tuning) -> float:
+    server = Server(work, run, tuning)
+    clients, times = server.tensors(run.warm_up or run.clients[:1]), list[float]()
+    while sum(times[1:]) < _TRIAL_SECONDS:
+        began = time.perf_counter()
+        server.round(clients)
+        times.append(time.perf_counter() - began)
+    return min(times)

@@ -52,7 +52,8 @@ def read_manifest(folder: Path, kind: str, version: int, made_by: str) -> dict[s
     found = manifest.get("format_version")
     if not isinstance(found, int) or found > version:
         raise UserError(
-            f"{folder} has format version {found}, and this release reads up to {version}. Upgrade fedjax_cvd."
+            f"{folder} has format version {found}, and this release reads up to {version}. "
+            "Upgrade fedjax_cvd."
         )
     return manifest
 

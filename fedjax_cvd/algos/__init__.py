@@ -1,4 +1,4 @@
-"""Federated algorithms in pure JAX. A factory takes a `Trainer` and its settings, and returns an `Algorithm`."""
+"""Algorithms in pure JAX. A factory takes a `Trainer` and its settings, and returns an `Algorithm`."""
 
 from fedjax_cvd.registry import Registry
 

@@ -1,4 +1,4 @@
-"""How clients' messages become one. An algorithm names one aggregator, or one for each field of its message."""
+"""How clients' messages become one. An algorithm names one aggregator, or one per field of its message."""
 
 import dataclasses
 from collections.abc import Callable
@@ -52,7 +52,8 @@ stacked = Aggregator(lambda message, weight: message, needs_all=True)
 
 def terms(aggregators: Tree, message: Tree, weight: jax.Array) -> tuple[list[Any], list[Any]]:
     """A message's terms, one per aggregator: those to add up, and those to stack."""
-    rules, structure = jax.tree.flatten(aggregators)
+    rules = jax.tree.leaves(aggregators)
+    structure: Any = jax.tree.structure(aggregators)
     pairs = [
         (rule, rule.term(part, weight))
         for rule, part in zip(rules, structure.flatten_up_to(message), strict=True)

@@ -1,11 +1,14 @@
 """A federation's examples on the device: stored once and narrow, widened and scaled a batch at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from fedjax_cvd.tasks.base import Batch
+
+Array = Any
+"""A NumPy array on its way to the device, and a JAX array there."""
 
 
 class Examples(NamedTuple):
@@ -17,12 +20,12 @@ class Examples(NamedTuple):
         extra: Synthetic `(inputs, targets, sites)`, whose row numbers follow the real ones.
     """
 
-    inputs: jax.Array
-    targets: jax.Array
-    sites: jax.Array
-    annotated: jax.Array | None = None
-    scaler: jax.Array | None = None
-    extra: tuple[jax.Array, jax.Array, jax.Array] | None = None
+    inputs: Array
+    targets: Array
+    sites: Array
+    annotated: Array | None = None
+    scaler: Array | None = None
+    extra: tuple[Array, Array, Array] | None = None
 
     def batch(self, rows: jax.Array, mask: jax.Array) -> Batch:
         inputs, targets, sites = (_take(array, rows) for array in (self.inputs, self.targets, self.sites))

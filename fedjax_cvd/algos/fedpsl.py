@@ -9,6 +9,7 @@ import optax
 from fedjax_cvd.algos import aggregators
 from fedjax_cvd.algos.client import Client
 from fedjax_cvd.algos.contract import OPTIMIZER_SETTINGS, Algorithm, Round, Traits
+from fedjax_cvd.algos.shuffle import shuffled
 from fedjax_cvd.algos.trainer import Fit, Trainer
 from fedjax_cvd.models.network import Model, Tree
 from fedjax_cvd.settings import About
@@ -45,7 +46,8 @@ def fedpsl(
     ) -> tuple[Upload, tuple, Fit]:
         def step(carry: tuple[Model, jax.Array], batch: Batch, key: jax.Array) -> tuple[Model, jax.Array]:
             model, total = carry
-            (first, second), keys = _halves(batch), jax.random.split(key)
+            keys = jax.random.split(key, 3)
+            first, second = _halves(batch, keys[2])
             gradient, loss, stats = trainer.gradient(model, first, keys[0])
             trial = Model(optax.tree.add_scale(model.params, -trainer.rate(client), gradient), stats)
             gradient, second_loss, stats = trainer.gradient(trial, second, keys[1])
@@ -74,12 +76,13 @@ def fedpsl(
     )
 
 
-def _halves(batch: Batch) -> tuple[Batch, Batch]:
-    """The first ⌊b/2⌋ real rows, and the others."""
+def _halves(batch: Batch, key: jax.Array) -> tuple[Batch, Batch]:
+    """A random ⌊b/2⌋ of the real rows, and the others. A shard that fits in one batch comes unshuffled."""
     real, places = batch.mask.sum(), jnp.arange(-(-len(batch.mask) // 2))
 
     def rows(start: jax.Array | int, stop: jax.Array) -> Batch:
         mask = start + places < stop
-        return jax.tree.map(lambda x: x[jnp.where(mask, start + places, 0)], batch)._replace(mask=mask)
+        chosen = shuffled(jnp.where(mask, start + places, 0), real, key)
+        return jax.tree.map(lambda x: x[chosen], batch)._replace(mask=mask)
 
     return rows(0, real // 2), rows(real // 2, real)

@@ -21,11 +21,20 @@ _LARGE_NETWORK = 5_000_000
 
 
 class Models(NamedTuple):
-    """On the server, `personal` stacks every client's model. To and from a client, it is that client's."""
+    """What travels to and from a client."""
 
     shared: Model
     personal: Model
     selector: Model
+
+
+class Server(NamedTuple):
+    """`personal` stacks every client's model, and `trained` says which clients have trained theirs yet."""
+
+    shared: Model
+    personal: Model
+    selector: Model
+    trained: jax.Array
 
 
 def fedsm(
@@ -44,8 +53,8 @@ def fedsm(
 
     Every round a client trains the shared model w, its personal model v_k, and the selector, whose label is
     always k. The server averages w and the selector, and mixes the personal models at once ("SoftPull"):
-    v_k ← λ v_k + (1 − λ) mean_{j≠k} v_j. An example goes to the selector's top client if that score exceeds
-    γ, and otherwise to w. Its true site is never consulted.
+    v_k ← λ v_k + (1 − λ) mean_{j≠k} v_j, over the clients j that have ever trained. An example goes to the
+    selector's top client if that score exceeds γ, and otherwise to w. Its true site is never consulted.
     """
     count = trainer.clients
     _check(count, own_weight, thresholds)
@@ -67,14 +76,21 @@ def fedsm(
         )
         return Models(fit.model, own.model, chooser.model), (own.memory, chooser.memory), fit
 
-    def server_update(server: Models, received: Models, round: Round) -> Models:
-        def soft_pull(old: jax.Array, trained: jax.Array) -> jax.Array:
-            v = old.at[jnp.where(round.sent, round.cohort, count)].set(trained, mode="drop")
-            return own_weight * v + (1 - own_weight) * (v.sum(0) - v) / (count - 1)
+    def server_update(server: Server, received: Models, round: Round) -> Server:
+        senders = jnp.where(round.sent, round.cohort, count)
+        trained = server.trained.at[senders].set(True, mode="drop")
 
-        return received._replace(personal=jax.tree.map(soft_pull, server.personal, received.personal))
+        def soft_pull(old: jax.Array, new: jax.Array) -> jax.Array:
+            v = old.at[senders].set(new, mode="drop")
+            gives = jnp.expand_dims(trained, range(1, v.ndim))
+            given, others = jnp.where(gives, v, 0), trained.sum() - gives
+            mean = jnp.where(others > 0, (given.sum(0) - given) / jnp.maximum(others, 1), v)
+            return own_weight * v + (1 - own_weight) * mean
 
-    def predict(server: Models, inputs: jax.Array) -> dict[str, jax.Array]:
+        personal = jax.tree.map(soft_pull, server.personal, received.personal)
+        return Server(received.shared, personal, received.selector, trained)
+
+    def predict(server: Server, inputs: jax.Array) -> dict[str, jax.Array]:
         votes = selecting.network.predict(server.selector, inputs)
         confidence = (jax.nn.softmax(votes) if score == "softmax" else votes).max(-1)
         every = jax.tree.map(lambda w, v: jnp.concatenate([v, w[None]]), server.shared, server.personal)
@@ -86,14 +102,14 @@ def fedsm(
             for number, gamma in enumerate(thresholds)
         }
 
-    def init(model: Model, key: jax.Array) -> Models:
+    def init(model: Model, key: jax.Array) -> Server:
         personal = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), model)
-        return Models(model, personal, selecting.network.init(key))
+        return Server(model, personal, selecting.network.init(key), jnp.zeros(count, bool))
 
     def init_client(model: Model) -> tuple:
         return trainer.blank_memory(model), selecting.blank_memory(selecting.network.init(jax.random.key(0)))
 
-    def personal_of(server: Models, client_id: jax.Array) -> Model:
+    def personal_of(server: Server, client_id: jax.Array) -> Model:
         return jax.tree.map(lambda v: v[client_id], server.personal)
 
     return Algorithm(
@@ -102,7 +118,9 @@ def fedsm(
         init=init,
         init_client=init_client,
         aggregator=Models(aggregators.mean, aggregators.stacked, aggregators.mean),  # type: ignore[arg-type]
-        broadcast=lambda server, client_id: server._replace(personal=personal_of(server, client_id)),
+        broadcast=lambda server, client_id: Models(
+            server.shared, personal_of(server, client_id), server.selector
+        ),
         global_model=lambda server: server.shared,
         predict=predict,
         personal_model=lambda server, memories, client: trainer.recall(
@@ -129,7 +147,7 @@ def _check(clients: int, own_weight: float, thresholds: tuple[float, ...]) -> No
         raise UserError("fedsm.thresholds needs at least one value.")
     if isinstance(own_weight, float) and own_weight < 1 / clients:
         warnings.warn(
-            f"fedsm.own_weight={own_weight:g} is below 1/{clients}: a client's own model counts for less than "
-            "each other's, which is outside the method's intended range.",
+            f"fedsm.own_weight={own_weight:g} is below 1/{clients}: a client's own model counts for "
+            "less than each other's, which is outside the method's intended range.",
             stacklevel=2,
         )

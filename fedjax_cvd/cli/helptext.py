@@ -10,7 +10,8 @@ from fedjax_cvd.settings import Setting, show
 
 def overview(commands: Mapping[str, str]) -> str:
     return (
-        "Compiled federated-learning sweeps on medical data.\n\nUsage: fedjax-cvd COMMAND [--FLAG=VALUE ...]\n\n"
+        "Compiled federated-learning sweeps on medical data.\n\n"
+        "Usage: fedjax-cvd COMMAND [--FLAG=VALUE ...]\n\n"
         + entries(commands)
         + "\n\nTry: fedjax-cvd sweep --preset=demo --workdir=runs/demo\nEach command has its own --help."
     )

@@ -1,7 +1,7 @@
 """Reads raw files, as they were downloaded or saved, and writes a prepared federation.
 
-  fedjax-cvd prepare --dataset=fed-ecg --source=ptb-xl=downloads/ptb-xl --source=sph=downloads/sph --out=prepared/ecg
-  fedjax-cvd prepare --dataset=table --source=patients.xlsx --label=died --site_column=hospital --out=prepared/mine
+  fedjax-cvd prepare --dataset=fed-ecg --source=ptb-xl=raw/ptb-xl --source=sph=raw/sph --out=prepared/ecg
+  fedjax-cvd prepare --dataset=table --source=mine.xlsx --label=died --site_column=site --out=prepared/mine
 
 Each data kind has more flags, which --help shows once --dataset is given.
 """

@@ -1,6 +1,7 @@
 """Who trains on which rows in one run, where each other row is scored, and the scaling fitted for it."""
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -47,6 +48,7 @@ class Holdings:
         held_out: The rows that are scored, in file order, each with its `split` and `site` number.
         sites: The places where scores are reported.
         scaler: `(2, 1 or sites, channels)`: what to subtract and what to divide by.
+        pooled_scaler: Takes the place of `scaler` when a model is scored on all sites together, as in FLamby.
         extra: Synthetic `(inputs, targets, site numbers)`.
     """
 
@@ -57,9 +59,10 @@ class Holdings:
     site: np.ndarray
     sites: tuple[str, ...]
     scaler: np.ndarray | None
+    pooled_scaler: np.ndarray | None
     extra: balancing.Extra | None
 
-    @property
+    @functools.cached_property
     def sizes(self) -> np.ndarray:
         return np.array([len(rows) for rows in self.shares.train])
 
@@ -90,11 +93,14 @@ def deal(federation: Federation, dealing: Dealing) -> Holdings:
         union = np.sort(np.concatenate(shares.train))
         shares = Shares(("pooled",), (union,), np.zeros(len(held_out), int), overrides=shares.overrides)
     scaler = scaling.fit(federation, train, dealing.scaling or federation.description.scaling)
-    rows, extra = balancing.balance(
+    pooled = None
+    if scaler is not None and dealing.scaling == "flamby":
+        pooled = np.broadcast_to(np.asarray(scaling.fit(federation, train, "standard")), scaler.shape)
+    balanced, extra = balancing.balance(
         federation, shares.train, dealing.balance, _stream(dealing.seed, "balance")
     )
-    shares = dataclasses.replace(shares, train=rows)
-    return Holdings(shares, train, held_out, split[held_out], site, sites, scaler, extra)
+    shares = dataclasses.replace(shares, train=balanced)
+    return Holdings(shares, train, held_out, split[held_out], site, sites, scaler, pooled, extra)
 
 
 def _split(federation: Federation, dealing: Dealing) -> np.ndarray:

@@ -33,7 +33,7 @@ def fit(federation: Federation, train: np.ndarray, method: str) -> np.ndarray | 
 
 
 def _moments(inputs: np.ndarray, rows: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """Each channel's mean and population SD. A constant channel gets an SD of 1, and an empty one the given two."""
+    """Each channel's mean and population SD. A constant one gets an SD of 1, an empty one the given two."""
     step = max(1, _VALUES_AT_ONCE // inputs[0].size)
 
     def total(centre: np.ndarray | float, power: int) -> np.ndarray:

@@ -33,7 +33,7 @@ def hold_out(strata: np.ndarray, groups: np.ndarray, fraction: float, rng: np.ra
 
 
 def default_split(sites: np.ndarray, patients: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
-    """`test` for a fixed fifth of each site's patients, stratified by class if given, and `train` otherwise."""
+    """`test` for a fixed fifth of each site's patients, stratified by class if given; else `train`."""
     strata = np.unique(sites, return_inverse=True)[1]
     if classes is not None:
         strata = strata * (int(classes.max()) + 1) + classes

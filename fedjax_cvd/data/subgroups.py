@@ -10,7 +10,7 @@ _MOST_SEXES = 8
 
 def subgroups(federation: Federation, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Masks over `rows`, named such as `sex=F` and `age=60-79`, from the records or the features."""
-    groups = {}
+    groups: dict[str, np.ndarray] = {}
     sexes, ages = _column(federation, "sex", rows), _column(federation, "age", rows)
     if len(values := sorted(set(sexes) - {"", "nan"})) <= _MOST_SEXES:
         groups |= {f"sex={value}": sexes == value for value in values}

@@ -1,4 +1,4 @@
-"""The XLA programs of one stage of one group of runs. Data and numbers are arguments, so chunks share them."""
+"""The XLA programs of one stage of a group. Data and numbers are arguments, so chunks share them."""
 
 import functools
 from collections.abc import Callable
@@ -27,13 +27,13 @@ class Common(NamedTuple):
 class Span(NamedTuple):
     """Rounds `first` to `last`. The tally starts afresh in round `fresh`."""
 
-    first: jax.Array
-    last: jax.Array
-    fresh: jax.Array
+    first: Any
+    last: Any
+    fresh: Any
 
 
 class Programs:
-    """Jitted functions of `(common, argument, (runs, failed), state)`; the last two have the run as first axis.
+    """Jitted functions of `(common, argument, (runs, failed), state)`; the last two are stacked by run.
 
     A run's `failed` is 0 while it is healthy, and afterwards the round in which it turned non-finite. The
     slots that fill a last chunk are marked as failed too. Groups of failed runs cost nothing.

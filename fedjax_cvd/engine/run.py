@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from fedjax_cvd.algos.client import Client, Memory
 from fedjax_cvd.algos.contract import Algorithm
-from fedjax_cvd.algos.examples import Examples
+from fedjax_cvd.algos.examples import Array, Examples
 from fedjax_cvd.algos.trainer import Trainer
 from fedjax_cvd.engine.randomness import key_of
 from fedjax_cvd.models.network import Model, Tree
@@ -45,23 +45,23 @@ class Shards(NamedTuple):
         owned: `(clients, length)`: the `owned_counts` rows on which each personal model is scored.
     """
 
-    rows: jax.Array
-    counts: jax.Array
-    eligible: jax.Array
-    held_out: jax.Array
-    owned: jax.Array
-    owned_counts: jax.Array
-    annotated: jax.Array | None = None
-    scaler: jax.Array | None = None
-    extra: tuple[jax.Array, jax.Array, jax.Array] | None = None
+    rows: Array
+    counts: Array
+    eligible: Array
+    held_out: Array
+    owned: Array
+    owned_counts: Array
+    annotated: Array | None = None
+    scaler: Array | None = None
+    extra: tuple[Array, Array, Array] | None = None
 
 
 class Run(NamedTuple):
     """A run's arguments. `by_size` weighs clients by their examples, and not equally."""
 
-    seed: jax.Array
-    numbers: Mapping[str, jax.Array]
-    by_size: jax.Array
+    seed: Array
+    numbers: Mapping[str, Array]
+    by_size: Array
     shards: Shards
 
     def key(self, stream: str, *counters: jax.Array | int) -> jax.Array:

@@ -79,7 +79,7 @@ def score_personal(
 def _in_batches(
     function: Callable[[Batch], Tree], examples: Examples, rows: jax.Array, count: jax.Array | int, most: int
 ) -> Tree:
-    """`function` of the first `count` rows, in equal batches of at most `most`. Later entries mean nothing."""
+    """`function` of the first `count` rows, in equal batches of at most `most`. The rest is filler."""
     batches = -(-len(rows) // most)
     width = -(-len(rows) // batches)
     table = padded(rows, width, 0).reshape(-1, width)

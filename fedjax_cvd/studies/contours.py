@@ -1,5 +1,7 @@
 """A few held-out frames with their true and predicted masks, for the report to draw."""
 
+from typing import Any
+
 import numpy as np
 
 from fedjax_cvd import files
@@ -8,6 +10,7 @@ from fedjax_cvd.data.holdings import deal
 from fedjax_cvd.results import Results
 from fedjax_cvd.sweep import workdir
 from fedjax_cvd.sweep.assembly import dealing_of
+from fedjax_cvd.sweep.keeping import best_runs
 from fedjax_cvd.sweep.saved import SavedRun
 
 _SITES, _FRAMES_PER_SITE = 6, 2
@@ -20,24 +23,19 @@ def write(results: Results, federation: Federation) -> None:
     `predicted`. Frames are evenly spaced through a site's held-out ones, not picked for their looks.
     """
     standings, table = workdir.read_progress(results.path)[0], files.read_csv(results.path / "runs.csv")
-    kept = [
-        (run, name)
-        for run, name in zip(table["run"], table["algorithm"], strict=True)
-        if standings[run].checkpoint
-    ]
-    best = {name: run for run, name in sorted(reversed(kept), key=lambda pair: standings[pair[0]].score or 0)}
+    algorithm_of = dict(zip(table["run"], table["algorithm"], strict=True))
+    best = best_runs(
+        {run: name for run, name in algorithm_of.items() if standings[run].checkpoint}, standings
+    )
     entries = [
-        entry
-        for run in best.values()
-        for entry in _entries(SavedRun(results.path, run, federation), federation)
+        entry for run in best for entry in _entries(SavedRun(results.path, run, federation), federation)
     ]
     path = results.path / "contours.npz"
     partial = path.with_name(path.name + files.PARTIAL)
     if entries:
+        arrays: dict[str, Any] = {key: [entry[key] for entry in entries] for key in entries[0]}
         with partial.open("wb") as file:
-            np.savez_compressed(
-                file, **{key: np.array([entry[key] for entry in entries]) for key in entries[0]}
-            )
+            np.savez_compressed(file, **arrays)
         partial.replace(path)
 
 

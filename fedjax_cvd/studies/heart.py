@@ -51,7 +51,9 @@ def disease() -> Preset:
             for algorithm in ("central", "local")
             for name, value in alone.items()
         },
+        "scaling": "flamby",
         "central.scaling": "standard",
+        "ciil.path": "small-to-large",
         "ciil.lr": 0.01,
         "ciil.rounds": 60,
         "fedadam.lr": 0.01,

@@ -71,6 +71,7 @@ def phases_of(
         if not isinstance(algorithm, Algorithm):
             raise UserError(f"The function registered as {config.algorithm} must return an Algorithm.")
         for _ in range(depth):
+            assert algorithm.before is not None
             algorithm = algorithm.before.algorithm
         return trainer, algorithm if depth else personalised(algorithm, trainer, options.fine_tune)
 

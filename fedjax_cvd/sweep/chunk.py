@@ -20,7 +20,7 @@ _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves the upper half
 
 
 class Compiled:
-    """A job's programs for each stage, compiled ahead of time and side by side, and its data on the devices."""
+    """A job's programs for each stage, compiled side by side, and its data on the devices."""
 
     def __init__(self, job: Job) -> None:
         self.job, group = job, job.group
@@ -117,7 +117,7 @@ class Chunk:
         return arrays if scalers[0] is None else arrays | {"scaler": np.stack(scalers)}  # type: ignore[arg-type]
 
     def train(self, last: int, fresh: int) -> None:
-        self.state, failed = self._call("train", Span(*np.int32([self.round + 1, last, fresh])))
+        self.state, failed = self._call("train", Span(*np.array([self.round + 1, last, fresh], np.int32)))
         self.failed, self.round = np.array(fetched(failed)), last
 
     def outputs(self, name: str) -> Tree:
@@ -133,9 +133,9 @@ class Chunk:
     def with_shards(self, **fields: np.ndarray) -> "Chunk":
         """A copy with other values, given for each slot, in these fields of its shards."""
         if self.common.shards is None:
-            shards = self.shards._replace(**self.compiled.by_run({k: np.int32(v) for k, v in fields.items()}))
+            shards = self.shards._replace(**self.compiled.by_run(fields))
             return dataclasses.replace(self, arguments=self.arguments._replace(shards=shards))
-        shards = self.shards._replace(**self.compiled.shared({k: np.int32(v[0]) for k, v in fields.items()}))
+        shards = self.shards._replace(**self.compiled.shared({k: v[0] for k, v in fields.items()}))
         return dataclasses.replace(self, common=self.common._replace(shards=shards))
 
     def _call(self, name: str, argument: Tree) -> Tree:

@@ -27,7 +27,7 @@ def train(plan: Plan, path: Path, labels: dict[str, Any], clock: Clock, quiet: b
     with workdir.opened(path) as folder:
         if folder.manifest is not None:
             manifest.check_continues(path, folder.manifest, manifest.describe(plan, labels))
-        folder.standings = keeping.reopened(plan._grid, folder.standings)
+        folder.standings = keeping.reopened(plan.grid, folder.standings)
         with clock.catching_signals():
             _Driver(_as_recorded(plan, folder), folder, labels, clock).run(quiet)
 
@@ -37,9 +37,9 @@ def _as_recorded(plan: Plan, folder: Workdir) -> Plan:
         return plan
     records = {record["group"]: record for record in folder.manifest["plan"]}
     jobs = [
-        job.as_recorded(records.get(job.group.name), len(_pending(job.group, folder))) for job in plan._jobs
+        job.as_recorded(records.get(job.group.name), len(_pending(job.group, folder))) for job in plan.jobs
     ]
-    return dataclasses.replace(plan, _jobs=jobs)
+    return dataclasses.replace(plan, jobs=jobs)
 
 
 def _pending(group: Group, folder: Workdir) -> list[RunConfig]:
@@ -56,9 +56,9 @@ class _Driver:
         self._block = 1
 
     def run(self, quiet: bool) -> None:
-        groups = [job.group for job in self._plan._jobs]
+        groups = [job.group for job in self._plan.jobs]
         names, rows = baselines.baselines(groups)
-        self._folder.begin(self._manifest, self._plan._grid, names)
+        self._folder.begin(self._manifest, self._plan.grid, names)
         baselines.write(self._folder.path, rows)
         total = sum(len(group.runs) * phase.rounds for group in groups for phase in group.phases)
         self._bar = tqdm(
@@ -70,7 +70,7 @@ class _Driver:
             disable=quiet,
         )
         with self._bar, self._host:
-            for number, job in enumerate(self._plan._jobs):
+            for number, job in enumerate(self._plan.jobs):
                 if _pending(job.group, self._folder) and not self._train_job(number, job):
                     return
 
@@ -86,8 +86,11 @@ class _Driver:
             self._manifest["plan"][number] = fitting.record()
             self._folder.record(self._manifest)
         self._bar.set_description(name)
+        self._bar.last_print_t = time.time()  # Keeps the compilation out of the time left.
         self._block = 1
-        return all(self._train_chunk(chunk, evaluator) for chunk in self._chunks(compiled))
+        return not self._clock.interrupted and all(
+            self._train_chunk(chunk, evaluator) for chunk in self._chunks(compiled)
+        )
 
     def _chunks(self, compiled: Compiled) -> Iterator[Chunk]:
         """Runs that were saved together resume together, in the same slots, and then new runs start."""
@@ -176,7 +179,7 @@ class _Driver:
     def _kept(self) -> set[str]:
         """The finished runs to keep. Under `best`, a run that has been overtaken loses its checkpoint."""
         standings, policy = self._folder.standings, self._plan.keep_models
-        kept = keeping.worth_keeping(policy, self._plan._grid, standings)
+        kept = keeping.worth_keeping(policy, self._plan.grid, standings)
         for run, standing in standings.items():
             if policy == "best" and standing.status == "done" and standing.checkpoint and run not in kept:
                 standings[run] = dataclasses.replace(standing, checkpoint=None)

@@ -14,7 +14,7 @@ _BATCHES = 2
 
 
 def seconds(plan: Plan) -> float:
-    return sum(map(_job_seconds, plan._jobs))
+    return sum(map(_job_seconds, plan.jobs))
 
 
 def _job_seconds(job: Job) -> float:

@@ -27,6 +27,7 @@ class Observation:
     Attributes:
         healthy: The slots that get rows.
         models: Each model's outputs on the held-out rows, in their order.
+        pooled: The same under the pooled scaler, where that is what scores all sites together.
         personal: Each client's model's outputs on the rows that it owns.
     """
 
@@ -37,6 +38,7 @@ class Observation:
     detailed: bool
     healthy: np.ndarray
     models: dict[str, Tree]
+    pooled: dict[str, Tree]
     personal: Tree
     tally: dict[str, np.ndarray]
     losses: np.ndarray
@@ -54,16 +56,14 @@ class Evaluator:
         group, phase = self._group, self._group.phases[chunk.phase]
         last = chunk.round == phase.rounds
         detailed = last or group.config.options.detail == "always"
-        models = {
-            f"global{suffix}": outputs for suffix, outputs in (chunk.outputs("score_global") or {}).items()
-        }
-        shares = group.distinct[0].shares
-        personal = chunk.outputs("score_personal") if detailed or shares.are_sites or not models else None
-        if detailed and not models and len(shares.names) <= _FEW_CLIENTS:
-            everywhere = self._at_every_site(chunk)
-            for number, name in enumerate(shares.names):
-                models[f"site:{name}"] = {key: values[:, number] for key, values in everywhere.items()}
-        for values in jax.tree.leaves((models, personal)):
+        models, pooled = self._scored_everywhere(chunk, detailed), {}
+        if group.distinct[0].pooled_scaler is not None:
+            scalers = np.array([group.holdings[run.id].pooled_scaler for run in chunk.runs])
+            scalers = np.resize(scalers, (len(chunk.failed), *scalers.shape[1:]))
+            pooled = self._scored_everywhere(chunk.with_shards(scaler=scalers), detailed)
+        wanted = detailed or group.distinct[0].shares.are_sites or not models
+        personal = chunk.outputs("score_personal") if wanted else None
+        for values in jax.tree.leaves((models, pooled, personal)):
             if values.dtype.kind == "f":
                 broken = ~np.isfinite(values.reshape(len(values), -1)).all(1)
                 chunk.failed = np.where(broken & (chunk.failed == 0), np.int32(chunk.round), chunk.failed)
@@ -77,6 +77,7 @@ class Evaluator:
             detailed,
             chunk.failed == 0,
             models,
+            pooled,
             personal,
             tally,
             losses,
@@ -84,7 +85,8 @@ class Evaluator:
 
     def rows(self, seen: Observation) -> tuple[str, dict[str, float]]:
         """The lines of `metrics.csv`, and each run's headline score."""
-        runs, text, headlines = seen.chunk.runs, [], {}
+        runs, text = seen.chunk.runs, []
+        headlines: dict[str, float] = {}
         healthy = [slot for slot in range(len(runs)) if seen.healthy[slot]]
         for holdings, alike in itertools.groupby(healthy, lambda slot: self._group.holdings[runs[slot].id]):
             slots = list(alike)
@@ -92,6 +94,16 @@ class Evaluator:
             text.append(as_rows([f"{runs[slot].id},{seen.stage},{seen.round}" for slot in slots], scores))
             headlines |= dict(zip((runs[slot].id for slot in slots), self._headline(scores), strict=False))
         return "".join(text), headlines
+
+    def _scored_everywhere(self, chunk: Chunk, detailed: bool) -> dict[str, Tree]:
+        """The global model's variants or, where there is none, each client's model."""
+        if variants := chunk.outputs("score_global"):
+            return {f"global{suffix}": outputs for suffix, outputs in variants.items()}
+        names = self._group.distinct[0].shares.names
+        if not detailed or len(names) > _FEW_CLIENTS:
+            return {}
+        outputs = self._at_every_site(chunk)
+        return {f"site:{name}": {k: v[:, n] for k, v in outputs.items()} for n, name in enumerate(names)}
 
     def _at_every_site(self, chunk: Chunk) -> Tree:
         """Each client's model on all held-out rows, by giving it one window of them after another to own."""
@@ -122,15 +134,19 @@ class Evaluator:
 
     def _held_out(self, seen: Observation, holdings: Holdings, slots: list[int]) -> Iterator[Score]:
         scorer, count = self._scorer(holdings), len(holdings.held_out)
-        trained = {
-            f"site:{name}": len(rows)
-            for name, rows in zip(holdings.shares.names, holdings.shares.train, strict=True)
+        untrained = {
+            f"site:{holdings.shares.names[client]}" for client in np.flatnonzero(holdings.sizes == 0)
         }
-        for model, outputs in seen.models.items():
-            if trained.get(model, 1):
-                yield from scorer.scores(
-                    model, {k: v[slots, :count] for k, v in outputs.items()}, seen.detailed
-                )
+
+        def scores(model: str, outputs: Tree) -> Iterator[Score]:
+            return scorer.scores(model, {k: v[slots, :count] for k, v in outputs.items()}, seen.detailed)
+
+        for model in (model for model in seen.models if model not in untrained):
+            yield from (
+                s for s in scores(model, seen.models[model]) if not seen.pooled or s.site != ALL_SITES
+            )
+            if seen.pooled:
+                yield from (s for s in scores(model, seen.pooled[model]) if s.site == ALL_SITES)
         if seen.personal is not None:
             owner = holdings.shares.owner
             order = np.argsort(owner, kind="stable")

@@ -61,7 +61,7 @@ def measure(group: Group) -> Footprint:
         activations=_activations(trainer.network, batch),
         outputs=example * (run.shards.held_out.size + run.shards.owned.size),
         batch=batch,
-        cohort=len(jax.eval_shape(lambda run: draw_cohort(recipe, algorithm, run, np.int32(1)), run)),
+        cohort=len(jax.eval_shape(lambda run: draw_cohort(recipe, algorithm, run, jax.numpy.int32(1)), run)),
         steps=float(steps.mean()),
         waste=float(steps.max() / steps.mean()),
     )

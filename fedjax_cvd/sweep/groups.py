@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +24,7 @@ from fedjax_cvd.sweep.config import Config, RunConfig
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Group:
-    """Runs of one structure. Those with the same holdings are neighbours, so that they are scored together."""
+    """Runs of one structure. Those with the same holdings are neighbours, and are scored together."""
 
     federation: Federation
     runs: tuple[RunConfig, ...]
@@ -54,8 +55,8 @@ class Group:
         options, active = self.config.options, int((self.sizes > 0).sum(1).min())
         if (options.clients_per_round or 0) > active and options.clients_per_round != self.sizes.shape[1]:
             raise UserError(
-                f"--clients_per_round={options.clients_per_round} is more than the {active} clients that have "
-                "training data. Lower it, or simulate more with --partition and --clients."
+                f"--clients_per_round={options.clients_per_round} is more than the {active} clients that "
+                "have training data. Lower it, or simulate more with --partition and --clients."
             )
         batches = np.unique(-(-self.sizes[self.sizes > 0] // options.batch_size))
         return phases_of(
@@ -97,7 +98,7 @@ class Group:
 
     def arguments(self, runs: Sequence[RunConfig]) -> Run:
         """These runs' arguments, stacked."""
-        shards = None
+        shards: Any = None
         if len(self.distinct) > 1:
             made = functools.cache(self.shards)
             shards = jax.tree.map(lambda *x: np.stack(x), *(made(self.holdings[run.id]) for run in runs))

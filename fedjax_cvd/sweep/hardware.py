@@ -41,12 +41,12 @@ def set_up_jax() -> None:
 
     XLA runs small operations on one thread, so only a device per core keeps all cores busy with small runs.
     """
-    if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in os.environ.get(
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in os.environ.get(
         "XLA_FLAGS", ""
     ):
         with contextlib.suppress(RuntimeError):  # A notebook has used JAX already.
             jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError, RuntimeError):  # Without a home that can be written, do without.
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedjax_cvd" / "xla"
             folder.mkdir(parents=True, exist_ok=True)

@@ -12,12 +12,21 @@ from fedjax_cvd.sweep.workdir import Standing
 def worth_keeping(
     policy: KeepModels, grid: Sequence[RunConfig], standings: Mapping[str, Standing]
 ) -> set[str]:
-    """Of the runs that are done: all, none, or each algorithm's best by its headline score."""
-    done = [run for run in grid if standings[run.id].status == "done" and policy != "none"]
-    if policy == "all":
-        return {run.id for run in done}
-    ranked = sorted(reversed(done), key=lambda run: standings[run.id].score or 0)
-    return set({run.config.algorithm: run.id for run in ranked}.values())
+    """Of the runs that are done: all, none, or each algorithm's best."""
+    done = {
+        run.id: run.config.algorithm
+        for run in grid
+        if standings[run.id].status == "done" and policy != "none"
+    }
+    return set(done if policy == "all" else best_runs(done, standings))
+
+
+def best_runs(algorithm_of: Mapping[str, str], standings: Mapping[str, Standing]) -> list[str]:
+    """Each algorithm's run with the highest headline score; of equals, the first."""
+    best: dict[str, str] = {}
+    for run, algorithm in algorithm_of.items():
+        best[algorithm] = max(best.get(algorithm, run), run, key=lambda name: standings[name].score or 0)
+    return list(best.values())
 
 
 def reopened(grid: Sequence[RunConfig], standings: Mapping[str, Standing]) -> dict[str, Standing]:
@@ -31,7 +40,7 @@ def reopened(grid: Sequence[RunConfig], standings: Mapping[str, Standing]) -> di
     ]
     if lost := [run for run in short if standings[run].checkpoint is None]:
         raise UserError(
-            f"--rounds was raised, but {len(lost)} finished runs, such as {lost[0]}, did not keep their models. "
-            "Leave it as it was, or start a new --workdir with --keep_models=all."
+            f"--rounds was raised, but {len(lost)} finished runs, such as {lost[0]}, did not keep their "
+            "models. Leave it as it was, or start a new --workdir with --keep_models=all."
         )
     return {**standings, **{run: dataclasses.replace(standings[run], status="stopped") for run in short}}

@@ -17,25 +17,25 @@ _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 def describe(plan: Plan, labels: dict[str, Any]) -> dict[str, Any]:
     """`labels` says where the settings came from, such as a preset."""
-    federation = plan._federation
+    federation = plan.federation
     return {
         "format": results.FORMAT,
         "format_version": results.FORMAT_VERSION,
         **labels,
         "simulated": federation.description.simulated,
-        "config": _axes(plan._grid),
+        "config": _axes(plan.grid),
         "data_fingerprint": federation.fingerprint,
         "data_path": None if federation.path is None else str(federation.path),
         "data": federation.summary(),
-        "headline": list(plan._jobs[0].group.build()[0].task.headline),
+        "headline": list(plan.jobs[0].group.build()[0].task.headline),
         "versions": {"fedjax_cvd": fedjax_cvd.__version__}
         | {p: importlib.metadata.version(p) for p in _PACKAGES},
-        "precision": show(sorted({run.config.options.precision for run in plan._grid})),
-        "backend": plan._hardware.backend,
-        "device_count": plan._hardware.devices,
+        "precision": show(sorted({run.config.options.precision for run in plan.grid})),
+        "backend": plan.hardware.backend,
+        "device_count": plan.hardware.devices,
         "programs": plan.programs,
         "keep_models": plan.keep_models,
-        "plan": [job.record() for job in plan._jobs],
+        "plan": [job.record() for job in plan.jobs],
     }
 
 
@@ -61,7 +61,8 @@ def check_continues(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> N
         )
         raise UserError(
             f"{folder} holds a sweep with other settings: {listed}. "
-            "A sweep can gain values, seeds and rounds, but lose none. Keep the old ones, or give a new --workdir."
+            "A sweep can gain values, seeds and rounds, but lose none. "
+            "Keep the old ones, or give a new --workdir."
         )
 
 

@@ -46,7 +46,8 @@ class Options:
     )
     validation: Annotated[float | None, About("share of training patients held out", above=0, below=1)] = None
     scaling: Annotated[
-        Literal["none", "standard", "per-site", "pixels"] | None, About("by default, what suits the data")
+        Literal["none", "standard", "per-site", "flamby", "pixels"] | None,
+        About("by default, what suits the data"),
     ] = None
     precision: Annotated[Literal["float32", "bfloat16"], About("of the network; weights stay float32")] = (
         "float32"

@@ -31,7 +31,7 @@ class Job:
         return Job(self.group, problem, planner.choose(problem))
 
     def as_recorded(self, record: dict[str, Any] | None, pending: int) -> "Job":
-        """The job with its recorded layout if that still serves, and otherwise with one for the pending runs."""
+        """The job with its recorded layout if that still serves, or else with one for the pending runs."""
         if record and all(record[key] == self.record()[key] for key in ("runs", "execution")):
             layout = Layout(**record["layout"])
             if self.problem.fits(layout):
@@ -66,49 +66,49 @@ class Job:
 class Plan:
     """What a sweep would do. Printing it gives what `--dry_run` shows.
 
-    Attributes:
-        seconds: The estimated time, if one was asked for.
+    Users may rely on `runs`, `programs`, `memory_gb`, `disk_gb` and `seconds`, the estimated time if one was
+    asked for. The other fields are the driver's.
     """
 
-    _federation: Federation
-    _grid: Sequence[RunConfig]
-    _jobs: Sequence[Job]
-    _hardware: Hardware
+    federation: Federation
+    grid: Sequence[RunConfig]
+    jobs: Sequence[Job]
+    hardware: Hardware
     keep_models: KeepModels
     seconds: float | None = None
 
     @property
     def runs(self) -> int:
-        return len(self._grid)
+        return len(self.grid)
 
     @property
     def programs(self) -> int:
         """The number of training programs to compile."""
-        return sum(len(job.group.phases) for job in self._jobs)
+        return sum(len(job.group.phases) for job in self.jobs)
 
     @property
     def memory_gb(self) -> float:
-        return max(job.problem.memory(job.layout) for job in self._jobs) / GB
+        return max(job.problem.memory(job.layout) for job in self.jobs) / GB
 
     @property
     def disk_gb(self) -> float:
         """The kept models, and the two checkpoints that exist while one replaces the other."""
-        states = [job.problem.footprint.state for job in self._jobs]
-        best = {job.group.config.algorithm: state for job, state in zip(self._jobs, states, strict=True)}
-        kept = {"all": _all_states(self._jobs), "best": sum(best.values()), "none": 0}[self.keep_models]
+        states = [job.problem.footprint.state for job in self.jobs]
+        best = {job.group.config.algorithm: state for job, state in zip(self.jobs, states, strict=True)}
+        kept = {"all": _all_states(self.jobs), "best": sum(best.values()), "none": 0}[self.keep_models]
         return (
-            kept + 2 * max(job.layout.runs * state for job, state in zip(self._jobs, states, strict=True))
+            kept + 2 * max(job.layout.runs * state for job, state in zip(self.jobs, states, strict=True))
         ) / GB
 
     def __repr__(self) -> str:
-        description, hardware = self._federation.description, self._hardware
+        description, hardware = self.federation.description, self.hardware
         lines = [
             f"data: {description.name}"
             + " (simulated)" * (description.simulated and "simulated" not in description.name.lower()),
             f"runs: {self.runs}",
             f"programs: {self.programs}",
             f"plan: {hardware.devices} {hardware.backend} device{'s' * (hardware.devices > 1)}",
-            *(f"  {job}" for job in self._jobs),
+            *(f"  {job}" for job in self.jobs),
             f"memory: about {self.memory_gb:.2f} GB of {hardware.memory / GB:.1f}",
             f"disk: about {self.disk_gb:.2f} GB of checkpoints (--keep_models={self.keep_models})",
         ]

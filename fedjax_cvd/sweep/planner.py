@@ -14,7 +14,7 @@ from fedjax_cvd.sweep.hardware import GB, Hardware
 
 Execution = Literal["auto", "vmap", "loop"]
 
-# The working memory of a vmapped step that is worth aiming for: a core's cache, or enough to fill an accelerator.
+# The working memory that a vmapped step aims for: a core's cache, or enough to fill an accelerator.
 _CPU_STEP, _ACCELERATOR_STEP = 2e6, 4e9
 _MOST_WASTE = 1.25  # Clients whose steps differ by more are looped over.
 _ROUND_TRAFFIC = 4e9  # A device loops over runs until a round moves this much memory, about a second's work.
@@ -98,8 +98,9 @@ def _smaller(problem: Problem, layout: Layout) -> Layout:
         "prepare less data, or at a lower resolution": problem.data,
     }
     raise UserError(
-        f"One run needs about {problem.memory(layout) / GB:.2f} GB, and {problem.hardware.memory / GB:.2f} GB "
-        f"may be used. Allow more (--memory_gb), or {max(remedies, key=remedies.__getitem__)}."
+        f"One run needs about {problem.memory(layout) / GB:.2f} GB, and "
+        f"{problem.hardware.memory / GB:.2f} GB may be used. Allow more (--memory_gb), "
+        f"or {max(remedies, key=remedies.__getitem__)}."
     )
 
 

@@ -78,7 +78,8 @@ def predict(
     if out is not None:
         out = Path(out).expanduser()
         _check_free(out, masks, header)
-    names, parts = [], []
+    names: list[str] = []
+    parts = []
     for block in _blocks(input, saved):
         names += block.names
         parts.append(_predictions(saved, block, site, personal))

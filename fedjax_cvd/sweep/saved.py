@@ -3,8 +3,10 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fedjax_cvd import files, results
@@ -78,12 +80,13 @@ class SavedRun:
 
     def _personal_model(self, client: int) -> Model:
         assert self.algorithm.personal_model is not None
-        id, number = np.int32(client), np.int32(self._standing.round)
+        id, number = jnp.int32(client), jnp.int32(self._standing.round)
         if self.algorithm.adapt is None:
             own, memory = jax.tree.map(lambda x: x[client], (self._state.clients, self._state.memory))
+            no_data: dict[str, Any] = dict.fromkeys(("weight", "rows", "count", "examples"))
             return self.algorithm.personal_model(
-                self._state.server, own, Client(id, number, *[None] * 4, memory)
-            )  # type: ignore[arg-type,call-arg]
+                self._state.server, own, Client(id, number, memory=memory, **no_data)
+            )
         (group,) = group_runs(self._training_data(), [self.run])
         adapted = jax.jit(functools.partial(scoring.personal_model, self._recipe))
         return adapted(group.data, group.sample_run, self._state, id, number)

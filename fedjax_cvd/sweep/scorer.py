@@ -66,8 +66,9 @@ class Scorer:
 
     @functools.cached_property
     def _places(self) -> list[tuple[str, tuple[str, ...], np.ndarray]]:
-        """Each split's examples at each site and at all. A split with one site is scored once, under both names."""
-        holdings, places = self._holdings, []
+        """Each split's examples at each site and at all. A lone site is scored once, under both names."""
+        holdings = self._holdings
+        places: list[tuple[str, tuple[str, ...], np.ndarray]] = []
         for split in np.unique(holdings.split):
             inside = np.flatnonzero(holdings.split == split)
             sites = {
@@ -88,7 +89,7 @@ def as_rows(starts: Sequence[str | None], scores: Sequence[Score], skip: int = 0
     """CSV lines, run by run. Each begins with the run's entry of `starts`; `None` leaves that run out."""
     if not scores:
         return ""
-    middles = [_cells(score[skip:-1]) for score in scores]
+    middles = [_cells(score[:-1][skip:]) for score in scores]
     table = np.stack([np.broadcast_to(score.values, len(starts)) for score in scores], 1).tolist()
     return "".join(
         f"{start},{middle},{value:.9g}\n"

@@ -1,0 +1,34 @@
+"""A work directory's results as a page, as exports and as text. Nothing here imports the training code."""
+
+import os
+from pathlib import Path
+
+from fedjax_cvd.report import document, page, terminal
+from fedjax_cvd.report.statistics import Testing
+from fedjax_cvd.report.sweep import Sweep
+from fedjax_cvd.results import Results, load_results
+
+__all__ = ["closing_table", "write_report"]
+
+
+def write_report(
+    workdir: str | os.PathLike[str] | Results, *, paired: bool = False, holm: bool = False
+) -> Path:
+    """Writes `report.html` and the exports in `report/`, and gives the page's path.
+
+    Args:
+        workdir: A sweep's folder, finished or not, or its results, which are then not read again.
+        paired: Compare methods seed by seed, in place of Welch's test.
+        holm: Correct the p-values for the number of pairs.
+    """
+    sweep = _opened(workdir)
+    return page.write(document.compose(sweep, Testing(paired, holm)), sweep.path)
+
+
+def closing_table(workdir: str | os.PathLike[str] | Results) -> str:
+    """The runs' scores beside a constant predictor's, and what they say, for a terminal."""
+    return terminal.render(document.closing(_opened(workdir), Testing()))
+
+
+def _opened(workdir: str | os.PathLike[str] | Results) -> Sweep:
+    return Sweep(workdir if isinstance(workdir, Results) else load_results(workdir))

@@ -1,0 +1,116 @@
+"""An experiment's result in plain words."""
+
+import math
+from collections.abc import Iterator
+
+from fedjax_cvd.report.blocks import Answer, counted, sentences
+from fedjax_cvd.report.choice import POOLED
+from fedjax_cvd.report.experiments import Experiment
+from fedjax_cvd.report.methods import Method
+from fedjax_cvd.report.sections import sensitivity, significance
+from fedjax_cvd.report.statistics import LEVEL, Testing
+
+
+def answer(experiment: Experiment, testing: Testing) -> Answer:
+    if not experiment.methods:
+        return Answer(_without_scores(experiment))
+    words = _Words(experiment, testing)
+    return Answer(
+        words.lead(), [*words.references(), *sensitivity.optimizer_finding(experiment)], list(words.caveats())
+    )
+
+
+def _without_scores(experiment: Experiment) -> str:
+    planned, diverged = (int(experiment.candidates[name].sum()) for name in ("planned", "diverged"))
+    if diverged == planned:
+        return "Every run diverged, so there is nothing to compare. Try a lower --lr, or --clip_norm."
+    return sentences(
+        f"No run has a score on {experiment.sweep.split} data yet.",
+        f"{diverged:,} of {counted(planned, 'run')} diverged." * bool(diverged),
+    )
+
+
+class _Words:
+    """Sentences on the best federated method or, where there is none, on the best of the others."""
+
+    def __init__(self, experiment: Experiment, testing: Testing) -> None:
+        self._experiment, self._testing, self._sweep = experiment, testing, experiment.sweep
+        self._p_values = significance.p_values(experiment, self._sweep.metric, testing)
+        federated = [method for method in experiment.methods if method.federated]
+        self._field = federated or [max(experiment.methods, key=self._mean)]
+        self._leader = self._field[0]
+
+    def lead(self) -> str:
+        leader = self._leader
+        score = f"{self._score(leader)} {self._sweep.unit.name} on the {self._sweep.split} data"
+        if len(self._field) == 1:
+            return f"{leader.name} reaches {score}."
+        second, tested = self._field[1], self._verdict(self._field[1])
+        if gap := self._gap(second):
+            return f"{leader.name} leads the federated methods with {score}, {gap} {second.name}{tested}."
+        return f"{leader.name} and {second.name} are level at the top of the federated methods, with {score}."
+
+    def references(self) -> Iterator[str]:
+        if not math.isnan(self._mean(self._experiment.constant)):
+            yield self._beside("A constant predictor", self._experiment.constant)
+        for method in self._experiment.methods:
+            if method.algorithm == "local":
+                subject = "Local training, with each client's model on its own patients,"
+                yield sentences(
+                    self._beside(subject, method) * (method is not self._leader), self._abroad(method)
+                )
+            elif method.algorithm in POOLED and method is not self._leader:
+                yield self._beside(f"Pooled training ({method.name})", method)
+
+    def caveats(self) -> Iterator[str]:
+        experiment, leader = self._experiment, self._leader
+        if leader.seeds < 2:
+            yield "One seed cannot tell a real difference from chance. Add more with --seeds."
+        if experiment.chosen_on == "validation":
+            yield "Each method's settings were chosen on validation data."
+        elif experiment.chosen_on:
+            yield (
+                f"Each method's settings were chosen on the {experiment.chosen_on} data, which flatters its "
+                "score. Use --validation to choose on other patients."
+            )
+        if leader.diverged:
+            yield f"The mean of {leader.name} leaves out {counted(leader.diverged, 'seed')} that diverged."
+        if leader.collapsed:
+            yield f"With {counted(leader.collapsed, 'seed')}, {leader.name} collapsed to one class."
+        if any(method.behind for method in experiment.methods):
+            yield "Some methods are scored before their last round, so this order is provisional."
+
+    def _beside(self, subject: str, other: Method) -> str:
+        gap = self._gap(other)
+        standing = f"{gap} it{self._verdict(other)}" if gap else "level with it"
+        return f"{subject} scores {self._score(other)}. {self._leader.name} is {standing}."
+
+    def _abroad(self, local: Method) -> str:
+        scores = [local.number(self._sweep.metric, m.sample(self._sweep.metric)) for m in local.site_models]
+        scores = sorted((s for s in scores if not math.isnan(s.value)), key=lambda score: score.value)
+        if len(scores) < 2:
+            return ""
+        span = f"{scores[0].shown} to {scores[-1].shown}{self._sweep.unit.symbol}"
+        return f"On everyone's patients, a single client's model scores {span}."
+
+    def _gap(self, other: Method) -> str:
+        """Empty if too small to show."""
+        gap = self._mean(self._leader) - self._mean(other)
+        size = self._sweep.unit.number(abs(gap))
+        if not round(size.value, size.digits):
+            return ""
+        return f"{size.shown}{' points' * (self._sweep.unit.symbol == '%')} {'above' if gap > 0 else 'below'}"
+
+    def _verdict(self, other: Method) -> str:
+        p = self._p_values[frozenset((self._leader.name, other.name))]
+        if math.isnan(p):
+            return ", a gap that these seeds cannot test" * (self._leader.seeds > 1)
+        told = "which the seeds bear out" if p < LEVEL else "which the seeds cannot tell from chance"
+        shown = significance.p_number(p).shown
+        return f", {told} (p {shown if shown.startswith('<') else f'= {shown}'})"
+
+    def _mean(self, method: Method) -> float:
+        return method.sample(self._sweep.metric).mean
+
+    def _score(self, method: Method) -> str:
+        return f"{method.cell(self._sweep.metric)}{self._sweep.unit.symbol}".replace(" ", "\xa0")

@@ -1,0 +1,181 @@
+"""What a report is made of, apart from how a page, a terminal or an export shows it."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+MOST_ROWS, MOST_COLUMNS = 40, 17
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+
+
+@dataclasses.dataclass(frozen=True)
+class Number:
+    """A cell with a value, in the unit that its table names.
+
+    Attributes:
+        value: NaN where there is none.
+        shade: From 0 to 1, how strongly the page tints the cell.
+        text: What to show in place of the digits. A CSV file still gets the value.
+    """
+
+    value: float
+    sd: float = math.nan
+    digits: int = 1
+    bold: bool = False
+    shade: float = 0
+    text: str = ""
+
+    @property
+    def shown(self) -> str:
+        return self.text or self._digits(self.value) or "-"
+
+    @property
+    def shown_sd(self) -> str:
+        return self._digits(self.sd)
+
+    def __str__(self) -> str:
+        return f"{self.shown} ± {self.shown_sd}" if self.shown_sd else self.shown
+
+    def _digits(self, value: float) -> str:
+        if math.isnan(value):
+            return ""
+        return f"{value:z,.{self.digits}f}" if abs(value) < 1e9 else f"{value:.2e}"
+
+
+Cell = str | Number
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Rows under a header. `name` is the stem of its exports, and a `folded` one opens on a click."""
+
+    name: str
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+    folded: bool = False
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(isinstance(row[n], Number) for row in self.rows) for n in range(len(self.header))]
+
+    def abridged(self) -> "Table":
+        """As much as can be read, with a word on the rest."""
+        if len(self.rows) <= MOST_ROWS and len(self.header) <= MOST_COLUMNS:
+            return self
+        cuts = [
+            f"{most} of {count:,} {what}"
+            for most, count, what in (
+                (MOST_ROWS, len(self.rows), "rows"),
+                (MOST_COLUMNS, len(self.header), "columns"),
+            )
+            if count > most
+        ]
+        return dataclasses.replace(
+            self,
+            header=self.header[:MOST_COLUMNS],
+            rows=[row[:MOST_COLUMNS] for row in self.rows[:MOST_ROWS]],
+            note=sentences(self.note, f"These are the first {listed(cuts)}; the CSV export has them all."),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Drawing:
+    """SVG elements, and the size of the box that they fill."""
+
+    width: float
+    height: float
+    body: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    drawing: Drawing
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """What the scores say, in plain words."""
+
+    lead: str
+    points: Sequence[str] = ()
+    caveats: Sequence[str] = ()
+
+
+Block = Table | Figure | Answer
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """A topic. One without blocks is left out, and the `report` command prints those that are `printed`."""
+
+    title: str
+    blocks: Sequence[Block]
+    printed: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Chapter:
+    """The sections on one experiment, or on the whole sweep.
+
+    Attributes:
+        title: Empty, unless there are several experiments to tell apart.
+        prefix: Keeps its exports' names apart from those of other experiments.
+        origin: What each export says of where it comes from, since it will be read on its own.
+    """
+
+    title: str
+    prefix: str
+    origin: Mapping[str, str]
+    sections: Sequence[Section]
+
+    @property
+    def blocks(self) -> Iterator[Block]:
+        return (block for section in self.sections for block in section.blocks)
+
+    @property
+    def credit(self) -> str:
+        return "; ".join(f"{name}: {value}" for name, value in self.origin.items())
+
+
+@dataclasses.dataclass(frozen=True)
+class Document:
+    title: str
+    summary: str
+    simulated: bool
+    chapters: Sequence[Chapter]
+
+
+def shaded(rows: Sequence[Sequence[Cell]]) -> list[list[Cell]]:
+    """Tints the numbers, from the lowest to the highest."""
+    values = [c.value for row in rows for c in row if isinstance(c, Number) and math.isfinite(c.value)]
+    low, high = min(values, default=0), max(values, default=0)
+
+    def tinted(cell: Cell) -> Cell:
+        if isinstance(cell, Number) and math.isfinite(cell.value) and high > low:
+            return dataclasses.replace(cell, shade=(cell.value - low) / (high - low))
+        return cell
+
+    return [[tinted(cell) for cell in row] for row in rows]
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey and that XML forbids."""
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

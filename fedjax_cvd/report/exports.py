@@ -1,0 +1,108 @@
+"""The `report/` folder: each table as CSV and LaTeX, and each plot as SVG."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedjax_cvd import files
+from fedjax_cvd.errors import UserError
+from fedjax_cvd.report import svg
+from fedjax_cvd.report.blocks import Cell, Chapter, Document, Figure, Number, Table, printable, sentences
+
+FOLDER, INDEX = "report", "index.csv"
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # At the start of a row, these would be read as part of `\\`.
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "\xa0": "~",
+    }
+)
+
+
+def write(document: Document, folder: Path) -> None:
+    """Replaces the last report's exports, which its index names, and leaves any other file alone."""
+    folder.mkdir(exist_ok=True)
+    earlier, index = _indexed(folder), []
+    for chapter in document.chapters:
+        for block in chapter.blocks:
+            if isinstance(block, Table | Figure):
+                names = _export(block, chapter, folder)
+                index += [(name, block.title, chapter.credit) for name in names]
+    files.write_csv(folder / INDEX, ("file", "title", "origin"), index)
+    stale = earlier - {name for name, *_ in index}
+    for path in folder.iterdir():
+        if path.name in stale:
+            path.unlink()
+
+
+def _indexed(folder: Path) -> set[str]:
+    try:
+        return set(files.read_csv(folder / INDEX).get("file", ()))
+    except UserError:
+        return set()
+
+
+def _export(block: Table | Figure, chapter: Chapter, folder: Path) -> Iterator[str]:
+    stem = chapter.prefix + block.name
+    if isinstance(block, Table):
+        _write_csv(folder / f"{stem}.csv", block, chapter)
+        yield f"{stem}.csv"
+        name, text = f"{stem}.tex", _latex(block.abridged(), chapter)
+    else:
+        name, text = f"{stem}.svg", svg.framed(block, chapter.credit)
+    with files.replacing(folder / name) as file:
+        file.write(text)
+    yield name
+
+
+def _write_csv(path: Path, table: Table, chapter: Chapter) -> None:
+    """Numbers are unrounded, and a standard deviation gets a column of its own."""
+    columns: list[list[str | float]] = []
+    for place, name in enumerate(table.header):
+        cells = [row[place] for row in table.rows]
+        columns.append([name, *(_plain(c.value) if isinstance(c, Number) else c for c in cells)])
+        deviations = [_plain(c.sd) if isinstance(c, Number) else "" for c in cells]
+        if any(deviations):
+            columns.append([f"{name} SD", *deviations])
+    columns += [[name, *[value] * len(table.rows)] for name, value in chapter.origin.items()]
+    header, *rows = zip(*columns, strict=True)
+    files.write_csv(path, header, rows)
+
+
+def _plain(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.9g}"
+
+
+def _latex(table: Table, chapter: Chapter) -> str:
+    caption = sentences(f"{table.title}.", table.note, f"({chapter.credit})")
+    header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (table.header, *table.rows))
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{_latex_cell(caption)}}}",
+        rf"\label{{tab:{chapter.prefix}{table.name}}}",
+        rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_cell(cell: Cell) -> str:
+    text = printable(str(cell)).translate(_LATEX)
+    if isinstance(cell, Number) and cell.value < 0:
+        text = text.replace("-", "$-$", 1)
+    return rf"\textbf{{{text}}}" if isinstance(cell, Number) and cell.bold else text

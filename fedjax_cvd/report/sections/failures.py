@@ -1,0 +1,51 @@
+"""The runs that diverged, and those that collapsed to one class."""
+
+import numpy as np
+
+from fedjax_cvd.report import choice
+from fedjax_cvd.report.blocks import Cell, Number, Table
+from fedjax_cvd.report.sweep import Sweep
+
+
+def tables(sweep: Sweep) -> list[Table]:
+    runs = sweep.runs.assign(diverged=sweep.runs["status"] == "diverged", collapsed=sweep.collapsed)
+    failed = runs[runs["diverged"] | runs["collapsed"].notna()]
+    if failed.empty:
+        return []
+    counts = runs.groupby("algorithm", sort=False).agg(
+        runs=("run", "size"), diverged=("diverged", "sum"), collapsed=("collapsed", "count")
+    )
+    note = (
+        "A diverged run turned non-finite, and is left out of every mean. A collapsed one gives nearly every "
+        f"{sweep.split} example the same class, as a constant predictor does, and stays in."
+    )
+    totals = [[name, *(Number(n, digits=0) for n in own)] for name, own in counts.iterrows()]
+    settings = _own_settings(sweep)
+    majority = sweep.data["labels"][
+        np.sum([s["train"] for s in sweep.data["label_counts"].values()], 0).argmax()
+    ]
+    rows: list[list[Cell]] = [
+        [
+            run.run,
+            settings[run.config],
+            f"diverged{f' at round {run.round}' * bool(run.round)}"
+            if run.diverged
+            else f"collapsed to '{run.collapsed}'{', the majority class' * (run.collapsed == majority)}",
+        ]
+        for run in failed.itertuples()
+    ]
+    return [
+        Table("failures", "Failed runs of each algorithm", ["algorithm", *counts.columns], totals, note),
+        Table(
+            "failed-runs",
+            "Each failed run",
+            ["run", "settings", "what happened"],
+            rows,
+            folded=len(rows) > 10,
+        ),
+    ]
+
+
+def _own_settings(sweep: Sweep) -> list[str]:
+    settings = sweep.settings[choice.varying(sweep.settings)]
+    return [choice.described(zip(settings.columns, row, strict=True)) for row in settings.to_numpy()]

@@ -1,0 +1,96 @@
+"""How the labels are spread over the sites, and how well the rare ones are learned."""
+
+import math
+
+import numpy as np
+
+from fedjax_cvd.report.blocks import Cell, Number, Table, shaded
+from fedjax_cvd.report.experiments import Experiment
+from fedjax_cvd.report.methods import Method
+from fedjax_cvd.report.statistics import Sample
+from fedjax_cvd.report.sweep import Sweep
+from fedjax_cvd.report.units import unit_of
+
+_TOP = (1, 3, 5, 10)
+
+
+def skew(sweep: Sweep) -> list[Table]:
+    sites, counts = sweep.data["sites"], sweep.data["label_counts"]
+    splits = list(next(iter(sites.values())))
+    sizes = [[name, *(Number(own[split], digits=0) for split in splits)] for name, own in sites.items()]
+    training = {name: own["train"] for name, own in sites.items() if own["train"]}
+    shares = [
+        [label, *(Number(100 * counts[site]["train"][number] / size) for site, size in training.items())]
+        for label, (number, _) in _by_frequency(sweep).items()
+    ]
+    verb = "that annotate" if sweep.data["task"] == "segmentation" else "with"
+    title = f"Label skew: the share of each site's training examples {verb} each label (%)"
+    dealt = set(sweep.settings.get("partition", ())) - {"natural"}
+    note = "These are the sites as prepared, before a partition deals their examples to clients." * bool(
+        dealt
+    )
+    return [
+        Table("site-sizes", "Examples at each site", ["site", *splits], sizes),
+        Table("label-skew", title, ["label", *training], shaded(shares), note),
+    ]
+
+
+def long_tail(experiment: Experiment) -> list[Table]:
+    metric = "dice" if experiment.sweep.data["task"] == "segmentation" else "f1"
+    counts = {label: count for label, (_, count) in _by_frequency(experiment.sweep).items()}
+    samples = {
+        m: {label: m.sample(metric, slice=f"label={label}") for label in counts} for m in experiment.methods
+    }
+    samples = {method: own for method, own in samples.items() if any(s.values.size for s in own.values())}
+    if not samples or len(counts) < 3:
+        return []
+    rows = [
+        [label, f"{count:,}", *(method.number(metric, own[label]) for method, own in samples.items())]
+        for label, count in counts.items()
+        if any(own[label].values.size for own in samples.values())
+    ]
+    title = f"{unit_of(metric).title} for each label, from the commonest to the rarest"
+    each = Table(
+        f"labels-{metric}", title, ["label", "training examples", *(m.name for m in samples)], shaded(rows)
+    )
+    return [each, *_head_and_tail(samples, len(counts))] if metric == "f1" else [each]
+
+
+def _by_frequency(sweep: Sweep) -> dict[str, tuple[int, int]]:
+    """Each label's number and its training examples, commonest first."""
+    counts = np.sum([site["train"] for site in sweep.data["label_counts"].values()], 0)
+    return {sweep.data["labels"][n]: (int(n), int(counts[n])) for n in np.argsort(-counts, kind="stable")}
+
+
+def _head_and_tail(samples: dict[Method, dict[str, Sample]], labels: int) -> list[Table]:
+    """FedCVD's measures. F1 is defined for every label and seed, so the samples line up."""
+    spread: list[list[Cell]] = []
+    top: list[list[Cell]] = []
+    sizes = [size for size in _TOP if 2 * size <= labels]
+    for method, own in samples.items():
+        f1, seeds = np.array([sample.values for sample in own.values()]), next(iter(own.values())).seeds
+        spread.append(
+            [method.name, *(method.number("f1", Sample(seeds, v)) for v in (f1.mean(0), f1.std(0)))]
+        )
+        top.append([method.name])
+        for size in sizes:
+            head, tail = (
+                method.number("f1", Sample(seeds, part.mean(0))) for part in (f1[:size], f1[-size:])
+            )
+            top[-1] += [head, tail, Number(100 * (1 - tail.value / head.value) if head.value else math.nan)]
+    return [
+        Table(
+            "f1-spread",
+            "The mean of the labels' F1, and its spread (%)",
+            ["method", "macro-F1", "F1-STD"],
+            spread,
+            "F1-STD is the standard deviation over the labels: the lower, the more evenly they are learned.",
+        ),
+        Table(
+            "top-k",
+            "Top-K: mean F1 of the K commonest (head) and the K rarest labels (tail) (%)",
+            ["method", *(f"{part} {size}" for size in sizes for part in ("head", "tail", "drop"))],
+            top,
+            "Drop is how far the tail lies below the head, as a percentage of the head.",
+        ),
+    ]

@@ -1,0 +1,76 @@
+"""Our scores beside a paper's. A sweep writes `published.csv` only if its data is the paper's in full."""
+
+import math
+
+import pandas as pd
+
+from fedjax_cvd import files
+from fedjax_cvd.report.blocks import Cell, Number, Table, sentences
+from fedjax_cvd.report.experiments import Experiment
+from fedjax_cvd.report.methods import Method
+from fedjax_cvd.report.units import DRIFTS, unit_of
+
+
+def tables(experiment: Experiment) -> list[Table]:
+    path = experiment.sweep.path / "published.csv"
+    if not (experiment.sweep.data.get("benchmark") and path.is_file()):
+        return []
+    # Where FedAvg ran with both weightings, the papers' is the one by size.
+    by_name = sorted(experiment.methods, key=lambda method: method.name == method.algorithm)
+    ours = {method.algorithm: method for method in by_name}
+    rows = pd.DataFrame(files.read_csv(path))
+    rows = rows[
+        rows["algorithm"].isin(list(ours)) & rows["partition"].isin(["", experiment.condition("partition")])
+    ]
+    if rows.empty:
+        return []
+    model = experiment.condition("model")
+    network = model if model in set(rows["network"]) else rows["network"].iloc[0]
+    rows = rows[rows["network"] == network]
+    note = sentences(
+        f"Published in {rows['source'].iloc[0]}.",
+        f"The published network is {network}, and ours is {model}." * (network != model),
+        rows["caveat"].iloc[0],
+    )
+    if rows["site"].nunique() == 1:
+        rows = rows.assign(column=[_heading(metric) for metric in rows["metric"]])
+        return [_table("published", "Ours and published", rows, ours, note, folded=False)]
+    return [
+        _table(
+            f"published-{metric}",
+            f"{unit_of(metric).title}, ours and published",
+            own.assign(column=own["site"]),
+            ours,
+            note,
+            folded=metric not in experiment.sweep.headline,
+        )
+        for metric, own in rows.groupby("metric", sort=False)
+    ]
+
+
+def _heading(metric: str) -> str:
+    return "average " * (metric in DRIFTS) + unit_of(metric).heading
+
+
+def _table(
+    name: str, title: str, rows: pd.DataFrame, ours: dict[str, Method], note: str, folded: bool
+) -> Table:
+    columns, body = list(rows["column"].unique()), []
+    labels = [
+        f"{algorithm}: {model.removeprefix('site:')}" if model.startswith("site:") else algorithm
+        for algorithm, model in zip(rows["algorithm"], rows["model"], strict=True)
+    ]
+    for label, own in rows.assign(label=labels).groupby("label", sort=False):
+        mine: dict[str, Cell] = dict.fromkeys(columns, Number(math.nan))
+        theirs = dict(mine)
+        for row in own.itertuples():
+            method = ours[row.algorithm]
+            if row.model != "global":
+                method = method.scored_as(row.model, method.name)
+            sample = (
+                method.average(row.metric) if row.metric in DRIFTS else method.sample(row.metric, row.site)
+            )
+            mine[row.column] = method.number(row.metric, sample)
+            theirs[row.column] = unit_of(row.metric).number(float(row.value), float(row.sd or "nan"))
+        body += [[label, "ours", *mine.values()], [label, "published", *theirs.values()]]
+    return Table(name, title, ["method", "result", *columns], body, note, folded)

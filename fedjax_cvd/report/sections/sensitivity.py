@@ -1,0 +1,137 @@
+"""How much each setting of the grid matters, and whether more than the algorithm does."""
+
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fedjax_cvd.report import choice, plots
+from fedjax_cvd.report.blocks import Block, Cell, Figure, Number, Table, shaded
+from fedjax_cvd.report.experiments import Experiment
+
+
+def blocks(experiment: Experiment) -> list[Block]:
+    settings = [name for name in experiment.settings if any(name in own for own in experiment.tuned.values())]
+    best = {name: _best_by_value(experiment, name) for name in settings}
+    best = {name: rows for name, rows in best.items() if rows["seeds"].any()}
+    return [
+        *_spreads(experiment, best),
+        *(figure for name, rows in best.items() for figure in _figure(experiment, name, rows)),
+        *(_table(experiment, name, rows) for name, rows in best.items()),
+        *(
+            table
+            for name, rows in best.items()
+            if name == "local_epochs"
+            for table in _against_fedavg(experiment, rows)
+        ),
+    ]
+
+
+def optimizer_finding(experiment: Experiment) -> Iterator[str]:
+    if any("optimizer" in own for own in experiment.tuned.values()):
+        unit, spread = experiment.sweep.unit, _spread(_best_by_value(experiment, "optimizer"), "overall")
+        if spread:
+            algorithms, optimizers = (unit.number(width).shown for width in spread)
+            yield (
+                f"Mean {unit.name} spans {algorithms} points across the federated algorithms, "
+                f"and {optimizers} across the optimisers."
+            )
+
+
+def _best_by_value(experiment: Experiment, setting: str) -> pd.DataFrame:
+    """The best candidate of each method that varies the setting, at each of its values."""
+    rows = experiment.candidates
+    rows = rows[rows["method"].isin([method for method, own in experiment.tuned.items() if setting in own])]
+    rows = rows.assign(value=experiment.settings[setting][rows["config"]].to_numpy())
+    return rows[rows["value"] != ""].drop_duplicates(["method", "value"]).sort_values("config")
+
+
+def _values(rows: pd.DataFrame) -> tuple[list[str], bool]:
+    """In order, and whether they are numbers. `none` turns a number off, and comes first."""
+    values = list(rows["value"].unique())
+    try:
+        return sorted(values, key=lambda value: -math.inf if value == "none" else float(value)), True
+    except ValueError:
+        return values, False
+
+
+def _matrix(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    matrix = rows.pivot(index="method", columns="value", values=column)
+    return matrix.loc[rows["method"].unique(), _values(rows)[0]]
+
+
+def _spread(rows: pd.DataFrame, column: str) -> tuple[float, float] | None:
+    """The range of the federated methods' means and of the values' means, over the values that all have."""
+    matrix = (
+        _matrix(rows[~rows["algorithm"].isin(choice.REFERENCES)], column).dropna(how="all").dropna(axis=1)
+    )
+    if min(matrix.shape) < 2:
+        return None
+    return float(np.ptp(matrix.mean(axis=1).to_numpy())), float(np.ptp(matrix.mean().to_numpy()))
+
+
+def _spreads(experiment: Experiment, best: dict[str, pd.DataFrame]) -> list[Table]:
+    unit = experiment.sweep.unit
+    rows = [
+        [name, *map(unit.number, (*final, *peak))]
+        for name, own in best.items()
+        if (final := _spread(own, "overall")) and (peak := _spread(own, "overall_peak"))
+    ]
+    header = [
+        "setting",
+        *(f"{when}, across {what}" for when in ("final", "peak") for what in ("algorithms", "its values")),
+    ]
+    title = f"Algorithm or setting? The range of mean {unit.name}, in points"
+    note = "Federated methods only. A diverged seed counts at the constant predictor's score."
+    return [Table("spread", title, header, rows, note)] * bool(rows)
+
+
+def _figure(experiment: Experiment, setting: str, rows: pd.DataFrame) -> list[Figure]:
+    sweep, (values, numeric) = experiment.sweep, _values(rows)
+    if not numeric:
+        return []
+    series = [
+        plots.Series(
+            method, experiment.styles[method], np.arange(len(values)), scores.to_numpy() * sweep.unit.scale
+        )
+        for method, scores in _matrix(rows, "score").iterrows()
+    ]
+    labels = [value if value == "none" else f"{float(value):.4g}" for value in values]
+    drawing = plots.lines(series, setting, experiment.constant.cell(sweep.metric).value, labels)
+    return [Figure(_stem(setting), f"{sweep.unit.title} by {setting}", drawing, _note(experiment, rows))]
+
+
+def _table(experiment: Experiment, setting: str, rows: pd.DataFrame) -> Table:
+    unit, (values, numeric) = experiment.sweep.unit, _values(rows)
+    cells: dict[tuple[str, str], Cell] = {
+        (row.method, row.value): unit.number(row.score, row.sd)
+        if row.seeds
+        else Number(math.nan, text="diverged" * bool(row.diverged))
+        for row in rows.itertuples()
+    }
+    body = [[name, *(cells.get((name, value), "") for value in values)] for name in rows["method"].unique()]
+    title = f"{unit.title} by {setting}"
+    return Table(
+        _stem(setting), title, ["method", *values], shaded(body), _note(experiment, rows), folded=numeric
+    )
+
+
+def _against_fedavg(experiment: Experiment, rows: pd.DataFrame) -> list[Table]:
+    matrix, unit = _matrix(rows, "score"), experiment.sweep.unit
+    if "fedavg" not in matrix.index or len(matrix) < 2:
+        return []
+    gaps = (matrix - matrix.loc["fedavg"]).drop("fedavg")
+    body = [[method, *map(unit.number, own)] for method, own in gaps.iterrows()]
+    title = f"Points of {unit.name} above fedavg at the same local_epochs"
+    return [Table("epochs-against-fedavg", title, ["method", *matrix.columns], body)]
+
+
+def _note(experiment: Experiment, rows: pd.DataFrame) -> str:
+    others = any(len(experiment.tuned[method]) > 1 for method in rows["method"].unique())
+    return "At each value, a method has the best of its other settings." * others
+
+
+def _stem(setting: str) -> str:
+    return "sensitivity-" + re.sub(r"[^\w-]", "-", setting, flags=re.ASCII)

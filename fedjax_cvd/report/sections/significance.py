@@ -1,0 +1,44 @@
+"""Which pairs of methods the seeds can tell apart."""
+
+import math
+
+from fedjax_cvd.report.blocks import Cell, Number, Table
+from fedjax_cvd.report.experiments import Experiment
+from fedjax_cvd.report.statistics import LEVEL, Testing
+from fedjax_cvd.report.units import unit_of
+
+
+def p_values(experiment: Experiment, metric: str, testing: Testing) -> dict[frozenset[str], float]:
+    return testing.p_values({m.name: m.sample(metric) for m in (*experiment.methods, experiment.constant)})
+
+
+def p_number(p: float) -> Number:
+    return Number(p, digits=3, bold=p < LEVEL, shade=0.5 * (p < LEVEL), text="<\xa00.001" * (p < 0.001))
+
+
+def tables(experiment: Experiment, testing: Testing) -> list[Table]:
+    sweep, found = experiment.sweep, []
+    names = [method.name for method in (*experiment.methods, experiment.constant)]
+    doubt = (
+        "Each seed draws its own test patients from the same data, so the seeds are not fully independent."
+        if experiment.condition("split") == "random"
+        else "All seeds share one test set, so this weighs chance in training, not in the choice of patients."
+    )
+    for metric in sweep.headline[:2]:
+        pairs = p_values(experiment, metric, testing)
+        if all(map(math.isnan, pairs.values())):
+            continue
+        rows: list[list[Cell]] = [
+            [
+                name,
+                *(p_number(pairs[frozenset((name, other))]) for other in names[:n]),
+                *[""] * (len(names) - n - 1),
+            ]
+            for n, name in enumerate(names)
+        ]
+        title = f"p-values for the difference in {unit_of(metric).name}: two-sided {testing.name}"
+        note = f"A p-value below {LEVEL} counts as a difference. {doubt}"
+        found.append(
+            Table(f"tests-{metric}", title, ["method", *names[:-1]], rows[1:], note, metric != sweep.metric)
+        )
+    return found

@@ -1,0 +1,97 @@
+"""A work directory's rows, sorted out once for all sections. Everything here works on whole columns."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedjax_cvd.data.description import ALL_SITES
+from fedjax_cvd.report.units import DRIFTS, unit_of
+from fedjax_cvd.results import RUN_COLUMNS, Results
+
+_NEARLY_ALL = 0.99
+
+
+class Sweep:
+    """The runs that count, their last scores and their course.
+
+    A run counts unless it diverged or lags behind another seed of its config, so that no mean mixes rounds.
+
+    Attributes:
+        runs: `runs.csv` without the settings, and with `config`, a number, `scored`, the last round with
+            scores, and `counts`.
+        settings: For each config, its settings as text. One that does not apply is empty.
+        final: The last round's rows of the runs that count. `run` is a position in `runs`.
+        history: Their GLOBAL rows of every round, for the metrics that get a curve.
+        split: What is reported: the test data, wherever there is some.
+    """
+
+    def __init__(self, results: Results) -> None:
+        self.path, self.manifest, self.baselines = results.path, results.manifest, results.baselines
+        self.data: dict[str, Any] = self.manifest["data"]
+        self.headline: list[str] = self.manifest["headline"]
+        self.metric, self.unit = self.headline[0], unit_of(self.headline[0])
+        rows, runs = results.metrics, results.runs
+        place = pd.Index(runs["run"]).get_indexer(rows["run"].cat.categories)[rows["run"].cat.codes]
+        main = (rows["stage"] == "main").to_numpy() & (place >= 0)
+        scored = np.zeros(len(runs), int)
+        np.maximum.at(scored, place[main], rows["round"].to_numpy()[main])
+        self.runs = _standings(runs, scored)
+        first = runs[~self.runs["config"].duplicated()].reset_index(drop=True)
+        self.settings = first.drop(columns=list(RUN_COLUMNS)).apply(_as_text)
+
+        def part(chosen: np.ndarray) -> pd.DataFrame:
+            chosen = chosen & main & self.runs["counts"].to_numpy()[place]
+            own = {name: self.runs[name].to_numpy()[place[chosen]] for name in ("config", "seed")}
+            return rows[chosen].assign(run=place[chosen], **own)
+
+        curved = rows["metric"].isin([*self.headline[:2], "loss", *DRIFTS])
+        self.final = part(rows["round"].to_numpy() == scored[place])
+        self.history = part((curved & (rows["site"] == ALL_SITES) & (rows["slice"] == "")).to_numpy())
+        splits = {*self.final["split"].unique(), *self.baselines["split"].unique()}
+        self.split = next((s for s in ("test", "external", "validation") if s in splits), "test")
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.manifest["simulated"])
+
+    @property
+    def data_name(self) -> str:
+        name = self.data["name"]
+        return name + " (simulated)" * (self.simulated and "simulated" not in name.lower())
+
+    def count(self, status: str) -> int:
+        return int((self.runs["status"] == status).sum())
+
+    def of_main_model(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows of the global model and its variants, or of the personal ones where there is none."""
+        shared = rows["model"].isin([m for m in rows["model"].cat.categories if m.startswith("global")])
+        return rows[shared | ((rows["model"] == "personal") & ~rows["run"].isin(rows["run"][shared]))]
+
+    @functools.cached_property
+    def collapsed(self) -> pd.Series:
+        """The one class that a run gives nearly every example, by the position of each such run."""
+        rows = self.final[(self.final["metric"] == "recall") & (self.final["slice"] != "")]
+        rows = self.of_main_model(rows[(rows["site"] == ALL_SITES) & (rows["split"] == self.split)])
+        rows = rows[rows["slice"].isin([f"label={label}" for label in self.data["labels"]])]
+        rows = rows[rows["model"].isin(["global", "personal"])]
+        recalls = rows.groupby("run")["value"]
+        others = recalls.transform("sum") - rows["value"]
+        found = rows[
+            (rows["value"] >= _NEARLY_ALL) & (others <= 1 - _NEARLY_ALL) & (recalls.transform("size") > 1)
+        ]
+        return pd.Series([name.removeprefix("label=") for name in found["slice"]], found["run"], object)
+
+
+def _standings(runs: pd.DataFrame, scored: np.ndarray) -> pd.DataFrame:
+    config = pd.factorize(np.array([name.rpartition("-")[0] for name in runs["run"]], object))[0]
+    healthy = pd.Series(np.where(runs["status"] == "diverged", 0, scored))
+    counts = (healthy > 0) & (healthy == healthy.groupby(config).transform("max"))
+    return runs[list(RUN_COLUMNS)].assign(config=config, scored=healthy, counts=counts)
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    codes, values = pd.factorize(column)
+    texts = [value if isinstance(value, str) else f"{value:.10g}" for value in values]
+    return pd.Series(np.array([*texts, ""], object)[codes], dtype=object)

@@ -1,0 +1,77 @@
+"""The benchmarks' published scores, for the report to set beside ours.
+
+Each `BENCHMARK.NETWORK.csv` holds one of a paper's tables as `mean±SD`, with scores in percent. A cell is
+empty where the paper has no legible value, and `local:SITE` is a model trained at that site alone.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedjax_cvd import files
+from fedjax_cvd.data.description import ALL_SITES
+
+COLUMNS = ("network", "partition", "algorithm", "model", "site", "metric", "value", "sd", "source", "caveat")
+_NOT_IN_PERCENT = ("hausdorff", "loss_drift")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Paper:
+    """`partition` is empty if the paper does not say, and `personal` lists the algorithms whose columns for
+    the sites are of their personal models."""
+
+    source: str
+    caveat: str
+    networks: tuple[str, ...]
+    partition: str = "natural"
+    personal: tuple[str, ...] = ()
+
+
+_FEDCVD = "FedCVD (Zhang et al., arXiv:2411.07050, extended revision), over five runs"
+_FEDCVD_CAVEAT = (
+    "Its code never applies Scaffold's correction, so its Scaffold rows are FedAvg with equal weights. "
+    "Its FedProx, FedInit and Ditto weigh sites equally too; --published does the same. "
+    "We take its Ditto and FedALA for personal models at the sites and the global one under GLOBAL."
+)
+_PAPERS = {
+    "fed-ecg": _Paper(_FEDCVD, _FEDCVD_CAVEAT, ("resnet1d-34", "transformer"), personal=("ditto", "fedala")),
+    "fed-echo": _Paper(_FEDCVD, _FEDCVD_CAVEAT, ("unet", "unetr"), personal=("ditto", "fedala")),
+    "heart-failure": _Paper(
+        "Wang, Personalized Federated Learning for Heart Failure Mortality Prediction under Non-IID "
+        "Clinical Data",
+        "It reports one run on 60 test patients, so its gap in accuracy is two patients. Its features "
+        "include time, which leaks the outcome, and it gives neither its network nor its partition.",
+        ("mlp",),
+        partition="",
+    ),
+    "heart-disease": _Paper(
+        "FLamby's result files (Ogier du Terrail et al., NeurIPS 2022), averaged over their five runs",
+        "Its GLOBAL column is standardised differently from its sites' columns, and is not their mean. "
+        "It calls ciil Cyclic.",
+        ("logistic",),
+    ),
+}
+
+
+def write(workdir: Path, benchmark: str) -> None:
+    """Writes `published.csv`, with scores as fractions, as in `metrics.csv`."""
+    if paper := _PAPERS.get(benchmark):
+        rows = [
+            (network, paper.partition, *score, paper.source, paper.caveat)
+            for network in paper.networks
+            for score in _scores(Path(__file__).with_name(f"{benchmark}.{network}.csv"), paper)
+        ]
+        files.write_csv(workdir / "published.csv", COLUMNS, rows)
+
+
+def _scores(path: Path, paper: _Paper) -> Iterator[tuple[str, ...]]:
+    table = files.read_csv(path)
+    for row, (method, metric) in enumerate(zip(table.pop("method"), table.pop("metric"), strict=True)):
+        algorithm, _, home = method.partition(":")
+        scale = 1 if metric in _NOT_IN_PERCENT else 100
+        for site, cells in table.items():
+            personal = algorithm in paper.personal and site != ALL_SITES
+            model = f"site:{home}" if home else "personal" if personal else "global"
+            mean, sd = (part and f"{float(part) / scale:.6g}" for part in cells[row].partition("±")[::2])
+            if mean:
+                yield algorithm, model, site, metric, mean, sd

@@ -15,3 +15,13 @@ def samples():
     if not folder.is_dir():
         pytest.skip(f"no real records at {folder}; set FEDJAX_CVD_SAMPLES")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One fresh cache for all tests and their subprocesses, so that each program is compiled once."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        yield

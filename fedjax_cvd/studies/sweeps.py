@@ -100,9 +100,9 @@ def run_sweep(
         from fedjax_cvd import report
 
         artefacts.write(results, federation)
-        page = report.write_report(path)
+        page = report.write_report(results)
         if not quiet:
-            print(f"{report.closing_table(path)}\n\nReport: {page}")
+            print(f"{report.closing_table(results)}\n\nReport: {page}")
     elif not quiet:
         print(f"Stopped at the time limit, and saved in {path}. The same command carries on.")
     return results

@@ -40,6 +40,9 @@ mean = Aggregator(
 )
 """The mean over the round's clients, with their weights renormalised."""
 
+mean_and_share = Aggregator(mean.term, lambda totals: (mean.finish(totals), totals[1]))
+"""That mean, and those clients' share of the whole population."""
+
 population_sum = Aggregator(lambda message, weight: optax.tree.scale(weight, message))
 """The weighted sum with the whole population's weights: absent clients count as zero."""
 

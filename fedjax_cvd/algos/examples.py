@@ -38,6 +38,10 @@ class Examples(NamedTuple):
         annotated = None if self.annotated is None else _take(self.annotated, rows)
         return Batch(scaled(inputs, self.scaler, sites), targets, mask, annotated)
 
+    def black(self) -> jax.Array:
+        """What a raw value of zero becomes in each channel."""
+        return jnp.zeros(()) if self.scaler is None else (-self.scaler[0] / self.scaler[1]).mean(0)
+
 
 def scaled(inputs: jax.Array, scaler: jax.Array | None, sites: jax.Array) -> jax.Array:
     """Inputs as a model sees them. Scaling puts the training mean in the place of a missing value."""

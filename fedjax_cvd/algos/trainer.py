@@ -50,6 +50,7 @@ class Trainer:
     Attributes:
         clients: The size of the population.
         optimizer: `(rate, weight decay or None) -> Optax optimiser`.
+        augment: `(images, the scaled value of black, key) -> images`.
     """
 
     network: Network
@@ -64,6 +65,7 @@ class Trainer:
     warmup_rounds: Number | None = None
     weight_decay: Number | None = None
     clip_norm: Number | None = None
+    augment: Callable[[jax.Array, jax.Array, jax.Array], jax.Array] | None = None
     keeps_optimizer: bool = False
     keeps_stats: bool = False
 
@@ -99,10 +101,17 @@ class Trainer:
         self, client: Client, key: jax.Array, step: Callable[[Carry, Batch, jax.Array], Carry], carry: Carry
     ) -> tuple[Carry, jax.Array]:
         """Folds `step(carry, batch, key)` over a round's batches, for rules that `train` cannot express."""
+
+        def augmented(carry: Carry, batch: Batch, key: jax.Array) -> Carry:
+            if self.augment is not None:
+                key, lot = jax.random.split(key)
+                batch = batch._replace(inputs=self.augment(batch.inputs, client.examples.black(), lot))
+            return step(carry, batch, key)
+
         return for_batches(
             client,
             key,
-            step,
+            augmented,
             carry,
             batch_size=self.batch_size,
             epochs=self.local_epochs,

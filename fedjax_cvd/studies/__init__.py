@@ -17,5 +17,10 @@ PRESETS = Registry(
         "heart-failure": "heart:failure",
         "heart-failure-controls": "heart:failure_controls",
         "heart-disease": "heart:disease",
+        "optimizer-myths": "optimizer_myths:optimizers",
+        **{
+            f"optimizer-myths-{name}": f"optimizer_myths:{name}"
+            for name in ("iid", "skew", "rates", "epochs", "tuned", "small")
+        },
     },
 )

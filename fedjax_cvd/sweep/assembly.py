@@ -16,6 +16,7 @@ from fedjax_cvd.models import network
 from fedjax_cvd.sweep.config import Config, RunConfig
 from fedjax_cvd.sweep.options import TRACED
 from fedjax_cvd.tasks import TASKS
+from fedjax_cvd.tasks.augmentation import flip_and_crop
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,8 @@ def phases_of(
     """The stages of `config`, and of every other with its structure, in the order in which they run."""
     options = config.options
     assert options.model is not None
+    if options.augment != "none" and (len(input_shape) != 3 or config.task == "segmentation"):
+        raise UserError(f"--augment={options.augment} is for classifying images. Use --augment=none.")
     task = TASKS[config.task](classes, **config.owned(config.task))
     net = network.build(
         options.model, input_shape, task.logits, options.precision, config.owned(options.model)
@@ -63,6 +66,7 @@ def phases_of(
             batch_size=options.batch_size,
             local_epochs=options.local_epochs,
             local_steps=options.local_steps,
+            augment=flip_and_crop if options.augment == "flip-crop" else None,
             keeps_optimizer=options.optimizer_state == "keep",
             keeps_stats=options.batch_norm == "local",
             **{name: numbers.get(name, getattr(options, name)) for name in TRACED},

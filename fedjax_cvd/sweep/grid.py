@@ -116,7 +116,7 @@ def _seeds(given: Any) -> list[int]:
 def _default_model(federation: Federation) -> str:
     if federation.description.task == "segmentation":
         return "unet-compact"
-    return {2: "resnet1d-compact", 3: "vgg-compact"}.get(federation.arrays["inputs"].ndim - 1, "mlp")
+    return {2: "resnet1d-compact", 3: "cnn"}.get(federation.arrays["inputs"].ndim - 1, "mlp")
 
 
 def _unused(key: str) -> UserError:

@@ -37,6 +37,7 @@ class Options:
     warmup_rounds: Annotated[float | None, About("rounds over which the rate rises", above=0)] = None
     weight_decay: Annotated[float | None, About("weight decay", at_least=0)] = None
     clip_norm: Annotated[float | None, About("the largest norm of a gradient", above=0)] = None
+    augment: Annotated[Literal["none", "flip-crop"], About("random changes to training images")] = "none"
     balance: Annotated[Literal["none", "oversample", "smote"], About("evens the classes within a client")] = (
         "none"
     )

@@ -16,7 +16,9 @@ def answer(experiment: Experiment, testing: Testing) -> Answer:
         return Answer(_without_scores(experiment))
     words = _Words(experiment, testing)
     return Answer(
-        words.lead(), [*words.references(), *sensitivity.optimizer_finding(experiment)], list(words.caveats())
+        words.lead(),
+        [*filter(None, words.references()), *sensitivity.optimizer_finding(experiment)],
+        list(words.caveats()),
     )
 
 
@@ -66,7 +68,7 @@ class _Words:
         experiment, leader = self._experiment, self._leader
         if leader.seeds < 2:
             yield "One seed cannot tell a real difference from chance. Add more with --seeds."
-        if experiment.chosen_on == "validation":
+        if experiment.chosen_on not in (None, self._sweep.split):
             yield "Each method's settings were chosen on validation data."
         elif experiment.chosen_on:
             yield (
@@ -104,10 +106,9 @@ class _Words:
     def _verdict(self, other: Method) -> str:
         p = self._p_values[frozenset((self._leader.name, other.name))]
         if math.isnan(p):
-            return ", a gap that these seeds cannot test" * (self._leader.seeds > 1)
-        told = "which the seeds bear out" if p < LEVEL else "which the seeds cannot tell from chance"
-        shown = significance.p_number(p).shown
-        return f", {told} (p {shown if shown.startswith('<') else f'= {shown}'})"
+            return ", a gap that the seeds cannot test" * (self._leader.seeds > 1)
+        stated = "p\xa0<\xa00.001" if p < 0.001 else f"p\xa0=\xa0{p:.3f}"
+        return f", a gap that the seeds {'confirm' if p < LEVEL else 'cannot confirm'} ({stated})"
 
     def _mean(self, method: Method) -> float:
         return method.sample(self._sweep.metric).mean

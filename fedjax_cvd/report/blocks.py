@@ -44,6 +44,7 @@ class Number:
 
 
 Cell = str | Number
+Row = list[Cell]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,21 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         return [any(isinstance(row[n], Number) for row in self.rows) for n in range(len(self.header))]
+
+    @property
+    def with_sd(self) -> list[bool]:
+        return [
+            any(isinstance(c, Number) and c.shown_sd for c in column)
+            for column in zip(*self.rows, strict=True)
+        ]
+
+    @property
+    def letters(self) -> int:
+        """About how wide it is, if its header may wrap."""
+        words = [max(name.split() or [""], key=len) for name in self.header]
+        return sum(
+            max(len(str(cell)) for cell in column) + 3 for column in zip(words, *self.rows, strict=True)
+        )
 
     def abridged(self) -> "Table":
         """As much as can be read, with a word on the rest."""
@@ -151,7 +167,7 @@ class Document:
     chapters: Sequence[Chapter]
 
 
-def shaded(rows: Sequence[Sequence[Cell]]) -> list[list[Cell]]:
+def shaded(rows: Sequence[Sequence[Cell]]) -> list[Row]:
     """Tints the numbers, from the lowest to the highest."""
     values = [c.value for row in rows for c in row if isinstance(c, Number) and math.isfinite(c.value)]
     low, high = min(values, default=0), max(values, default=0)

@@ -89,7 +89,7 @@ def _opening(
     lead = f"This sweep holds {len(names):,} experiments, and methods are compared within each."
     points = [f"With {name}: {own.lead}" for name, own in zip(names, answers, strict=False)]
     cut = f"The first {len(answers)} have a chapter each; the tables here cover them all."
-    blocks = [
+    blocks: list[Block] = [
         Answer(lead, points, [cut] * (0 < len(answers) < len(names))),
         *overview.tables(sweep, candidates, names),
     ]
@@ -130,7 +130,11 @@ def _document(sweep: Sweep, chapters: list[Chapter]) -> Document:
         "collapsed to one class": len(sweep.collapsed),
         "unfinished": sweep.count("stopped"),
     }
-    standing = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    standing = ", ".join(
+        f"{'all' if count == len(sweep.runs) > 1 else format(count, ',')} {name}"
+        for name, count in counts.items()
+        if count
+    )
     switches = " Methods behave as in FedCVD's code (--published)." * bool(sweep.manifest.get("published"))
     resume = " The same sweep command carries on." * bool(counts["unfinished"])
     line = f"{counted(len(sweep.runs), 'run')}: {standing}.{resume}{switches}"

@@ -75,7 +75,12 @@ def ticks(low: float, high: float, least_step: float = 0) -> np.ndarray:
 
 
 def lines(
-    series: Sequence[Series], x_title: str, constant: float = math.nan, x_labels: Sequence[str] = ()
+    series: Sequence[Series],
+    x_title: str,
+    constant: float,
+    *,
+    percent: bool = False,
+    x_labels: Sequence[str] = (),
 ) -> Drawing:
     """`x` is a round or, with `x_labels`, a position among those. Some `y` must be finite."""
     if len(series) > _MOST_BANDS:
@@ -85,7 +90,9 @@ def lines(
         for one in series
         for side in (-1, 1)
     ]
-    y_ticks = _enclosing(np.concatenate([*reach, [constant]]))
+    y_ticks = _enclosing(
+        np.concatenate([*reach, [constant]]).clip(*(0, 100) if percent else (-np.inf, np.inf))
+    )
     y = Axis(y_ticks[0], y_ticks[-1], _PLOT_HEIGHT + 6, 6)
     x, x_ticks = _x_axis(series, x_labels, left=12 + svg.LETTER * max(len(f"{t:g}") for t in y_ticks))
     parts = [

@@ -12,7 +12,7 @@ LETTER = 0.56 * FONT_SIZE
 """The width of an average letter. No font is at hand to measure."""
 
 
-def element(tag: str, content: str = "", **attributes: float | str | None) -> str:
+def element(tag: str, content: str = "", /, **attributes: float | str | None) -> str:
     pairs = (
         f' {name.replace("_", "-")}="{_attribute(value)}"'
         for name, value in attributes.items()

@@ -93,5 +93,9 @@ def _standings(runs: pd.DataFrame, scored: np.ndarray) -> pd.DataFrame:
 
 def _as_text(column: pd.Series) -> pd.Series:
     codes, values = pd.factorize(column)
-    texts = [value if isinstance(value, str) else f"{value:.10g}" for value in values]
+    texts = [
+        value if isinstance(value, str) else f"{value:.{15 if value % 1 == 0 else 6}g}" for value in values
+    ]
+    if len(set(texts)) < len(texts):
+        texts = list(map(str, values))
     return pd.Series(np.array([*texts, ""], object)[codes], dtype=object)

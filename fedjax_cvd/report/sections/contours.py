@@ -28,7 +28,7 @@ def figures(sweep: Sweep) -> list[Figure]:
     if not path.is_file():
         return []
     try:
-        with np.load(path, allow_pickle=False) as file:
+        with path.open("rb") as handle, np.load(handle, allow_pickle=False) as file:
             entries = {name: file[name] for name in _FIELDS}
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is damaged ({error}). Delete it, or run the sweep command again.") from error

@@ -31,7 +31,7 @@ def figures(experiment: Experiment) -> list[Figure]:
         series = [one for method in experiment.methods for one in _series(experiment, method, metric, where)]
         if any(one.x.size > 1 for one in series):
             constant = experiment.constant.cell(metric, split=where).value
-            drawing = plots.lines(series, "round", constant)
+            drawing = plots.lines(series, "round", constant, percent=unit_of(metric).symbol == "%")
             found.append(Figure(f"curve-{metric}", title, drawing, note or plots.band_note(series)))
     return found
 

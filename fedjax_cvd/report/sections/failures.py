@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedjax_cvd.report import choice
-from fedjax_cvd.report.blocks import Cell, Number, Table
+from fedjax_cvd.report.blocks import Number, Row, Table
 from fedjax_cvd.report.sweep import Sweep
 
 
@@ -15,16 +15,17 @@ def tables(sweep: Sweep) -> list[Table]:
     counts = runs.groupby("algorithm", sort=False).agg(
         runs=("run", "size"), diverged=("diverged", "sum"), collapsed=("collapsed", "count")
     )
-    note = (
-        "A diverged run turned non-finite, and is left out of every mean. A collapsed one gives nearly every "
-        f"{sweep.split} example the same class, as a constant predictor does, and stays in."
-    )
+    note = "A diverged run turned non-finite, and is left out of every mean."
+    if sweep.collapsed.empty:
+        counts = counts.drop(columns="collapsed")
+    else:
+        note += f" A collapsed one gives nearly every {sweep.split} example the same class, and stays in."
     totals = [[name, *(Number(n, digits=0) for n in own)] for name, own in counts.iterrows()]
     settings = _own_settings(sweep)
     majority = sweep.data["labels"][
         np.sum([s["train"] for s in sweep.data["label_counts"].values()], 0).argmax()
     ]
-    rows: list[list[Cell]] = [
+    rows: list[Row] = [
         [
             run.run,
             settings[run.config],

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedjax_cvd.report.blocks import Cell, Number, Table, shaded
+from fedjax_cvd.report.blocks import Number, Row, Table, shaded
 from fedjax_cvd.report.experiments import Experiment
 from fedjax_cvd.report.methods import Method
 from fedjax_cvd.report.statistics import Sample
@@ -17,9 +17,11 @@ _TOP = (1, 3, 5, 10)
 def skew(sweep: Sweep) -> list[Table]:
     sites, counts = sweep.data["sites"], sweep.data["label_counts"]
     splits = list(next(iter(sites.values())))
-    sizes = [[name, *(Number(own[split], digits=0) for split in splits)] for name, own in sites.items()]
+    sizes: list[Row] = [
+        [name, *(Number(own[split], digits=0) for split in splits)] for name, own in sites.items()
+    ]
     training = {name: own["train"] for name, own in sites.items() if own["train"]}
-    shares = [
+    shares: list[Row] = [
         [label, *(Number(100 * counts[site]["train"][number] / size) for site, size in training.items())]
         for label, (number, _) in _by_frequency(sweep).items()
     ]
@@ -44,7 +46,7 @@ def long_tail(experiment: Experiment) -> list[Table]:
     samples = {method: own for method, own in samples.items() if any(s.values.size for s in own.values())}
     if not samples or len(counts) < 3:
         return []
-    rows = [
+    rows: list[Row] = [
         [label, f"{count:,}", *(method.number(metric, own[label]) for method, own in samples.items())]
         for label, count in counts.items()
         if any(own[label].values.size for own in samples.values())
@@ -64,8 +66,8 @@ def _by_frequency(sweep: Sweep) -> dict[str, tuple[int, int]]:
 
 def _head_and_tail(samples: dict[Method, dict[str, Sample]], labels: int) -> list[Table]:
     """FedCVD's measures. F1 is defined for every label and seed, so the samples line up."""
-    spread: list[list[Cell]] = []
-    top: list[list[Cell]] = []
+    spread: list[Row] = []
+    top: list[Row] = []
     sizes = [size for size in _TOP if 2 * size <= labels]
     for method, own in samples.items():
         f1, seeds = np.array([sample.values for sample in own.values()]), next(iter(own.values())).seeds

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from fedjax_cvd.report.blocks import Number, Table, sentences, shaded
+from fedjax_cvd.report.blocks import Number, Row, Table, sentences, shaded
 from fedjax_cvd.report.choice import conditions
 from fedjax_cvd.report.sweep import Sweep
 
@@ -16,7 +16,7 @@ def tables(sweep: Sweep, candidates: pd.DataFrame, names: Sequence[str]) -> list
         chosen.pivot(index="experiment", columns="method", values=v)[methods] for v in ("score", "sd")
     )
     constants = chosen.groupby("experiment")["constant"].mean()
-    rows = [
+    rows: list[Row] = [
         [name, *map(sweep.unit.number, mean, sd), sweep.unit.number(constant)]
         for name, mean, sd, constant in zip(names, means.to_numpy(), sds.to_numpy(), constants, strict=True)
     ]
@@ -26,7 +26,9 @@ def tables(sweep: Sweep, candidates: pd.DataFrame, names: Sequence[str]) -> list
     dealt = [name for name in conditions(sweep) if name not in ("model", "validation", "split")]
     if "central" in methods and len(methods) > 1 and len(sweep.settings[dealt].drop_duplicates()) > 1:
         shares = 100 * means.drop(columns="central").div(means["central"].where(means["central"] > 0), axis=0)
-        body = [[name, *map(Number, own)] for name, own in zip(names, shares.to_numpy(), strict=True)]
+        body: list[Row] = [
+            [name, *map(Number, own)] for name, own in zip(names, shares.to_numpy(), strict=True)
+        ]
         title = f"Each method's {sweep.unit.name} as a percentage of central's"
         found.append(Table("share-of-central", title, ["experiment", *shares.columns], shaded(body), note))
     return found

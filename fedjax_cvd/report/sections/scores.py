@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 
 from fedjax_cvd.data.description import ALL_SITES
-from fedjax_cvd.report.blocks import Number, Table, shaded
+from fedjax_cvd.report.blocks import Number, Row, Table, shaded
 from fedjax_cvd.report.experiments import FEW_SITES, Experiment
 from fedjax_cvd.report.methods import Method
 from fedjax_cvd.report.units import unit_of
 
 _FURTHER = ("recall", "map_present", "hamming_loss", "dice_per_frame", "empty_predictions")
 _NOTES = {
-    "map": "As in FedCVD, a label that a site lacks counts as zero there, so a perfect model can score under 100.",
+    "map": "As in FedCVD, a label that a site lacks counts as zero there, which keeps its scores under 100.",
     "hausdorff": "Lower is better. An empty prediction counts as 100.",
     "hamming_loss": "Lower is better.",
 }
@@ -62,9 +62,9 @@ def cross_site(experiment: Experiment) -> list[Table]:
     models = [model for method in experiment.methods for model in method.site_models]
     if len(sites) < 2 or not models:
         return []
-    rows = [[model.name, *(model.cell(sweep.metric, site) for site in sites)] for model in models]
+    rows: list[Row] = [[model.name, *(model.cell(sweep.metric, site) for site in sites)] for model in models]
     title = f"{sweep.unit.title} of each site's own model (rows) on each site's {sweep.split} data (columns)"
-    return [Table("cross-site", title, ["trained at", *sites], shaded(rows))]
+    return [Table("cross-site", title, ["model", *sites], shaded(rows))]
 
 
 def by_subgroup(experiment: Experiment) -> list[Table]:
@@ -86,7 +86,7 @@ def by_subgroup(experiment: Experiment) -> list[Table]:
 
 
 def traffic(experiment: Experiment) -> list[Table]:
-    rows = [
+    rows: list[Row] = [
         [method.name, *(Number(count, digits=0) for count in sizes), Number(sum(sizes) / 1e6, digits=3)]
         for method in experiment.methods
         if sum(sizes := [method.sample(f"bytes_{way}", split="train").mean for way in ("up", "down")]) > 0

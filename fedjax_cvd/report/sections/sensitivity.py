@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_cvd.report import choice, plots
-from fedjax_cvd.report.blocks import Block, Cell, Figure, Number, Table, shaded
+from fedjax_cvd.report.blocks import Block, Cell, Figure, Number, Row, Table, shaded
 from fedjax_cvd.report.experiments import Experiment
 
 
@@ -16,7 +16,7 @@ def blocks(experiment: Experiment) -> list[Block]:
     settings = [name for name in experiment.settings if any(name in own for own in experiment.tuned.values())]
     best = {name: _best_by_value(experiment, name) for name in settings}
     best = {name: rows for name, rows in best.items() if rows["seeds"].any()}
-    return [
+    found: list[Block] = [
         *_spreads(experiment, best),
         *(figure for name, rows in best.items() for figure in _figure(experiment, name, rows)),
         *(_table(experiment, name, rows) for name, rows in best.items()),
@@ -27,6 +27,7 @@ def blocks(experiment: Experiment) -> list[Block]:
             for table in _against_fedavg(experiment, rows)
         ),
     ]
+    return sorted(found, key=lambda block: isinstance(block, Table) and block.folded)
 
 
 def optimizer_finding(experiment: Experiment) -> Iterator[str]:
@@ -74,7 +75,7 @@ def _spread(rows: pd.DataFrame, column: str) -> tuple[float, float] | None:
 
 def _spreads(experiment: Experiment, best: dict[str, pd.DataFrame]) -> list[Table]:
     unit = experiment.sweep.unit
-    rows = [
+    rows: list[Row] = [
         [name, *map(unit.number, (*final, *peak))]
         for name, own in best.items()
         if (final := _spread(own, "overall")) and (peak := _spread(own, "overall_peak"))
@@ -99,7 +100,7 @@ def _figure(experiment: Experiment, setting: str, rows: pd.DataFrame) -> list[Fi
         for method, scores in _matrix(rows, "score").iterrows()
     ]
     labels = [value if value == "none" else f"{float(value):.4g}" for value in values]
-    drawing = plots.lines(series, setting, experiment.constant.cell(sweep.metric).value, labels)
+    drawing = plots.lines(series, setting, experiment.constant.cell(sweep.metric).value, x_labels=labels)
     return [Figure(_stem(setting), f"{sweep.unit.title} by {setting}", drawing, _note(experiment, rows))]
 
 

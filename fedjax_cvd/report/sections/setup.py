@@ -3,7 +3,7 @@
 import pandas as pd
 
 from fedjax_cvd.report import choice
-from fedjax_cvd.report.blocks import Cell, Number, Table
+from fedjax_cvd.report.blocks import Number, Row, Table
 from fedjax_cvd.report.experiments import Experiment, variant
 from fedjax_cvd.report.sweep import Sweep
 
@@ -31,7 +31,7 @@ def all_settings(sweep: Sweep, candidates: pd.DataFrame) -> list[Table]:
     ranked = candidates.sort_values("score", ascending=False, kind="stable")
     settings = sweep.settings.loc[ranked["config"], choice.varying(sweep.settings)]
     validated, unit = bool(ranked["validated"].any()), sweep.unit
-    rows: list[list[Cell]] = [
+    rows: list[Row] = [
         [
             row.algorithm,
             unit.number(row.score, row.sd),

@@ -2,7 +2,7 @@
 
 import math
 
-from fedjax_cvd.report.blocks import Cell, Number, Table
+from fedjax_cvd.report.blocks import Number, Row, Table
 from fedjax_cvd.report.experiments import Experiment
 from fedjax_cvd.report.statistics import LEVEL, Testing
 from fedjax_cvd.report.units import unit_of
@@ -12,7 +12,7 @@ def p_values(experiment: Experiment, metric: str, testing: Testing) -> dict[froz
     return testing.p_values({m.name: m.sample(metric) for m in (*experiment.methods, experiment.constant)})
 
 
-def p_number(p: float) -> Number:
+def _p_number(p: float) -> Number:
     return Number(p, digits=3, bold=p < LEVEL, shade=0.5 * (p < LEVEL), text="<\xa00.001" * (p < 0.001))
 
 
@@ -28,10 +28,10 @@ def tables(experiment: Experiment, testing: Testing) -> list[Table]:
         pairs = p_values(experiment, metric, testing)
         if all(map(math.isnan, pairs.values())):
             continue
-        rows: list[list[Cell]] = [
+        rows: list[Row] = [
             [
                 name,
-                *(p_number(pairs[frozenset((name, other))]) for other in names[:n]),
+                *(_p_number(pairs[frozenset((name, other))]) for other in names[:n]),
                 *[""] * (len(names) - n - 1),
             ]
             for n, name in enumerate(names)

@@ -141,7 +141,8 @@ def test_padded_rows_change_no_logit_statistic_or_gradient(name):
     assert sum(not np.any(gradient) for gradient in jax.tree.leaves(alone[0])) == 0
 
 
-@pytest.mark.parametrize("name", [pytest.param("transformer", marks=pytest.mark.slow), "vgg-1d"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["transformer", "vgg-1d"])
 def test_dropout_follows_the_key_and_not_the_padding(name):
     network = MINIATURES[name]
     model, apply = random_model(network), jax.jit(network.apply)

@@ -16,7 +16,8 @@ from fedjax_cvd.models.ops import tiled, winograd
 from fedjax_cvd.models.ops.backend import on_cpu
 from fedjax_cvd.models.ops.padding import Padding, resize
 
-_THIN = 16  # Above this many channels XLA changes library, to one that gives small images a single core.
+# Pairing stops here: above 16 channels XLA changes library, to one that gives small images a single core.
+_THIN = 16
 
 
 def conv(

@@ -16,7 +16,7 @@ from fedjax_cvd.models.ops.padding import Padding, resize
 Pair = tuple[int, int]
 Parts = tuple[Pair, ...]
 
-_WIDE = 32
+_WIDE = 32  # Channels. With fewer, moving the tiles costs more than the products save.
 _STEP, _SIZE = 4, 6
 # A tile lists its positions in parts: its own 4 x 4 block, then what it takes from the blocks to the right,
 # below and diagonally. Each part is then one slice.

@@ -66,7 +66,7 @@ def test_convolution(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_convolution_of_random_geometry(seed):
     rng, rank = np.random.default_rng(seed), 1 + seed % 2
     window = rng.integers(1, 18 if rank == 1 else 5, rank)

@@ -19,6 +19,7 @@ MODELS = Registry(
         "unet": "unet:unet",
         "unet-compact": "unet:unet_compact",
         "unetr": "unetr:unetr",
+        "cnn": "cnn:cnn",
         "logistic": "mlp:logistic",
         "mlp": "mlp:mlp",
     },

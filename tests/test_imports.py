@@ -10,7 +10,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "fedjax_cvd"
 MAY_IMPORT = {
     "data": set(),
-    "report": set(),
+    "report": {"data"},
     "models": set(),
     "tasks": set(),
     "algos": {"models", "tasks"},

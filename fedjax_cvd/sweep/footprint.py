@@ -1,7 +1,6 @@
 """What one run of a group needs, from shapes alone."""
 
 import dataclasses
-import functools
 import math
 
 import jax
@@ -45,7 +44,8 @@ class Footprint:
         return self.batch * self.activations + 5 * self.model
 
 
-def measure(group: Group) -> Footprint:
+def measure(group: Group, activations: dict[str, int]) -> Footprint:
+    """`activations` remembers those of networks that have been measured, since tracing a large one is slow."""
     trainer, algorithm = group.build()
     recipe, run = group.phases[-1].recipe, group.sample_run
     state = group.state_shapes[-1]
@@ -54,11 +54,13 @@ def measure(group: Group) -> Footprint:
     if trainer.local_steps:
         steps = trainer.local_steps * (group.sizes > 0)
     example = math.prod(group.data.targets.shape[1:]) + 4 * trainer.task.logits
+    if (key := f"{trainer.network!r} {batch}") not in activations:
+        activations[key] = _activations(trainer.network, batch)
     return Footprint(
         state=size(state),
         arguments=size(run.shards),
         model=max(4 * trainer.network.size, size(jax.eval_shape(algorithm.broadcast, state.server, 0)) // 2),
-        activations=_activations(trainer.network, batch),
+        activations=activations[key],
         outputs=example * (run.shards.held_out.size + run.shards.owned.size),
         batch=batch,
         cohort=len(jax.eval_shape(lambda run: draw_cohort(recipe, algorithm, run, jax.numpy.int32(1)), run)),
@@ -89,7 +91,6 @@ def size(tree: Tree) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-@functools.lru_cache(maxsize=8)
 def _activations(network: Network, batch: int) -> int:
     def saved(key: jax.Array, inputs: jax.Array, mask: jax.Array) -> Tree:
         model = network.init(key)

@@ -125,11 +125,14 @@ def make_plan(
     keep_models: KeepModels | None,
 ) -> Plan:
     jobs = []
+    activations: dict[str, int] = {}
     for group in group_runs(federation, grid):
         for config in dict.fromkeys(run.config for run in group.runs):
             group.phases[-1].recipe.build(config.numbers)  # Lets the algorithm refuse or warn of a value.
         data = _copies(federation.arrays["inputs"], hardware) * footprint.size(group.data)
-        problem = planner.Problem(footprint.measure(group), len(group.runs), data, hardware, execution)
+        problem = planner.Problem(
+            footprint.measure(group, activations), len(group.runs), data, hardware, execution
+        )
         jobs.append(Job(group, problem, planner.choose(problem)))
     keep = keep_models or ("all" if _all_states(jobs) <= _SMALL_ENOUGH_TO_KEEP else "best")
     return Plan(federation, grid, jobs, hardware, keep)

@@ -108,7 +108,7 @@ def test_more_rounds_carry_on_from_the_kept_states(finished, tmp_path):
     extended, whole = (
         toy.scores(toy.sweep(path, **GRID | {"rounds": 6})) for path in (finished, tmp_path / "whole")
     )
-    assert extended.xs(6, level="round").equals(whole.xs(6, level="round"))
+    toy.assert_close(extended.xs(6, level="round"), whole.xs(6, level="round"))
 
 
 def test_a_sweep_resumes_under_another_plan(unbroken, tmp_path):

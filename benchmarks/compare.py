@@ -48,7 +48,7 @@ class Comparison:
                 yield ["", peer.title, "not measured: not installed"]
                 continue
             ratios = [a / b for a, b in zip(self._speeds(self.ours), self._speeds(turns), strict=True)]
-            yield self._row("", f"{peer.title} {turns[0]['version']}", turns, console.spread(ratios))
+            yield self._row("", f"{peer.title} ({turns[0]['version']})", turns, console.spread(ratios))
 
     def _speeds(self, turns: Sequence[Turn]) -> list[float]:
         return [turn[self.unit] / turn["seconds"] for turn in turns]
@@ -74,7 +74,7 @@ def compare(name: str, work: Workload, samples: Path, peers: Sequence[Peer], rep
         arguments = {"settings": settings, "chosen": work.peer_runs, "out": folder}
         exported = processes.call("export.runs", arguments, processes.new_cache(scratch))
         our_turn = _whole_command(settings, exported, scratch) if whole else _training(settings, scratch)
-        turns: dict[Peer, list[Turn]] = {peer: [] for peer in peers if whole or peer.networks}
+        turns: dict[Peer, list[Turn]] = {peer: [] for peer in peers if name in peer.workloads}
         result = Comparison(f"{name}: {work.title}", "runs" if whole else "records", [], turns)
         for repeat in range(1, repeats + 1):
             result.ours.append(our_turn())
@@ -114,7 +114,7 @@ def _peer_turn(peer: Peer, work: dict[str, Any], scored: bool, earlier: Sequence
     """A peer that tries several settings does so in its first turn, and keeps the fastest."""
     assert peer.python is not None
     arguments = {"work": work, "scored": scored, "tuning": earlier[0].get("tuning") if earlier else None}
-    turn = processes.call(f"peers.{peer.module}.measure", arguments, python=peer.python)
+    turn = processes.call(f"peers.{peer.function}", arguments, python=peer.python)
     return turn | {"runs": len(work["paths"])}
 
 

@@ -16,29 +16,30 @@ import sys
 from pathlib import Path
 
 from benchmarks import console
+from benchmarks.workloads import WORKLOADS
 
 _TORCH = "torch==2.13.0"
 
 
 @dataclasses.dataclass(frozen=True)
 class Peer:
-    """`module` is in `benchmarks.peers`. Only a peer with `networks` runs more than the table study."""
+    """`function` is in `benchmarks.peers`. Peers whose names agree up to a hyphen share an environment."""
 
     name: str
     title: str
-    module: str
+    function: str
     requirements: tuple[str, ...]
-    networks: bool = False
+    workloads: tuple[str, ...] = ("A",)
 
     @property
     def folder(self) -> Path:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache / "fedjax_cvd" / "peers" / self.name
+        return cache / "fedjax_cvd" / "peers" / self.name.partition("-")[0]
 
     @property
     def python(self) -> Path | None:
         """The interpreter that has this peer, if any has."""
-        if self.name == "pytorch" and importlib.util.find_spec("torch"):
+        if self.name.startswith("pytorch") and importlib.util.find_spec("torch"):
             return Path(sys.executable)
         return self.folder / "bin" / "python" if (self.folder / "installed").is_file() else None
 
@@ -52,14 +53,21 @@ class Peer:
 PEERS = {
     peer.name: peer
     for peer in (
-        Peer("pytorch", "PyTorch", "torch_loop", (_TORCH, "numpy"), networks=True),
+        Peer("pytorch", "PyTorch", "torch_loop.measure", (_TORCH, "numpy"), tuple(WORKLOADS)),
+        Peer(
+            "pytorch-2d",
+            "PyTorch, as channels-last Conv2d",
+            "torch_loop.measure_as_images",
+            (_TORCH, "numpy"),
+            ("B", "C"),
+        ),
         Peer(
             "fedjax",
             "FedJAX",
-            "google_fedjax",
+            "google_fedjax.measure",
             ("fedjax==0.0.17", f"jax=={importlib.metadata.version('jax')}"),
         ),
-        Peer("pfl", "pfl-research", "pfl_research", ("pfl==0.6.0", _TORCH)),
+        Peer("pfl", "pfl-research", "pfl_research.measure", ("pfl==0.6.0", _TORCH)),
     )
 }
 

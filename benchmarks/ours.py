@@ -36,6 +36,8 @@ def training(settings: Mapping[str, Any], rounds: int | None = None) -> dict[str
     if not rounds:
         return result
     chunks = [group.runs[start : start + size] for start in range(0, len(group.runs), size)]
+    if not warm_up_counts(group).any():  # A program's first call is slow, so a round is thrown away.
+        _train(compiled, chunks[0], 1)
     seconds, losses = zip(*(_train(compiled, runs, rounds) for runs in chunks), strict=True)
     records = rounds * options.local_epochs * sum(group.holdings[run.id].sizes.sum() for run in group.runs)
     return result | {

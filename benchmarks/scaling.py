@@ -26,7 +26,7 @@ def tenfold(scratch: Path, quick: bool) -> None:
     if quick:
         base = {"runs": 2, "clients": 2, "rounds": 1, "records": 64}
     cases = {", ".join(f"{count} {name}" for name, count in base.items()) + " each": base}
-    cases |= {f"10 x the {name}": base | {name: 10 * count} for name, count in base.items()}
+    cases |= {f"10 x the {name}": base | {name: 10 * base[name]} for name in (["runs"] if quick else base)}
     results = {label: _table_case(scratch, **sizes) for label, sizes in cases.items()}
     first = next(iter(results.values()))
     console.print_table(
@@ -72,7 +72,7 @@ def _table_case(scratch: Path, runs: int, clients: int, rounds: int, records: in
     settings: dict[str, Any] = _TABLE | {"data": data, "rounds": rounds, "seeds": f"0-{runs - 1}"}
     alone = processes.call("ours.training", {"settings": settings}, cache)
     whole = processes.sweep(settings, processes.new_folder(scratch), cache)
-    console.progress(f"{clients} clients, {rounds} rounds, {records} records: {alone}")
+    console.progress(f"{runs} runs, {clients} clients, {rounds} rounds, {records} records: {alone}")
     return [alone["seconds"], alone["compile_seconds"], whole.seconds, whole.peak_gb]
 
 

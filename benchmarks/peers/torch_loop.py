@@ -22,6 +22,7 @@ class Tuning:
     threads: int
     optimizer: str
     channels_last: bool
+    as_images: bool = False
 
 
 class Server:
@@ -31,6 +32,8 @@ class Server:
         self._work, self._lr, self._tuning = work, run.lr, tuning
         self._format = torch.channels_last if tuning.channels_last else torch.contiguous_format
         self._model = torch_models.build(work.model, run)
+        if tuning.as_images:
+            self._model = torch_models.as_images(self._model)
         if tuning.channels_last:
             self._model.to(memory_format=self._format)  # type: ignore[call-overload]
         self._parameters = list(self._model.parameters())
@@ -39,6 +42,8 @@ class Server:
 
     def tensors(self, clients: Sequence[Records]) -> list[Tensors]:
         pairs = (torch_models.tensors(records, self._work.task) for records in clients)
+        if self._tuning.as_images:
+            pairs = ((inputs[:, :, None], targets) for inputs, targets in pairs)
         return [(inputs.contiguous(memory_format=self._format), targets) for inputs, targets in pairs]
 
     def round(self, clients: Sequence[Tensors]) -> float:
@@ -98,6 +103,12 @@ def measure(work: Mapping[str, Any], scored: bool, tuning: Mapping[str, Any] | N
         "records": records,
         "loss": statistics.fmean(losses),
     }
+
+
+def measure_as_images(work: Mapping[str, Any], scored: bool, **_: Any) -> dict[str, Any]:
+    """No longer the plain network, but the fastest form of it that we found."""
+    tuning = Tuning(torch.get_num_threads(), "fused", channels_last=True, as_images=True)
+    return measure(work, scored, dataclasses.asdict(tuning))
 
 
 def _fastest(work: Work) -> Tuning:

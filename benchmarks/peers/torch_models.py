@@ -91,6 +91,23 @@ def build(name: str, run: Run) -> nn.Module:
     return model
 
 
+def as_images(model: nn.Module) -> nn.Module:
+    """A new network for signals, rewritten for images of height 1, since only those can be channels last."""
+    for name, layer in list(model.named_children()):
+        setattr(model, name, as_images(layer))
+    if isinstance(model, nn.Conv1d):
+        window, stride = model.kernel_size[0], model.stride[0]
+        shape = model.in_channels, model.out_channels, (1, window), (1, stride), (0, window // 2)
+        convolution = nn.Conv2d(*shape, bias=False)
+        convolution.weight.detach().copy_(model.weight.detach()[:, :, None])
+        return convolution
+    if isinstance(model, nn.BatchNorm1d):
+        return nn.BatchNorm2d(model.num_features)
+    if isinstance(model, nn.MaxPool1d):
+        return nn.MaxPool2d((1, 3), (1, 2), (0, 1))
+    return nn.AdaptiveAvgPool2d(1) if isinstance(model, nn.AdaptiveAvgPool1d) else model
+
+
 def tensors(records: Records, task: str) -> Tensors:
     """Channels first, with the targets as `loss` takes them."""
     inputs, targets = torch.from_numpy(records.inputs).movedim(-1, 1), torch.from_numpy(records.targets)

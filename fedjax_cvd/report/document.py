@@ -1,5 +1,7 @@
 """Which sections a report has, and in what order. Each appears if the work directory has something for it."""
 
+from typing import NamedTuple
+
 import pandas as pd
 
 from fedjax_cvd.report import choice, experiments
@@ -22,38 +24,48 @@ from fedjax_cvd.report.sections import (
 from fedjax_cvd.report.statistics import Testing
 from fedjax_cvd.report.sweep import Sweep
 
-MOST_EXPERIMENTS = 12
-"""Those beyond are in the overview and in the table of all settings, and get no chapter."""
+_MOST_CHAPTERS, _MOST_CLOSING = 12, 2
 
-_MOST_CLOSING = 4
+
+class _Grid(NamedTuple):
+    """All candidates, every experiment's name, and the experiments that get a chapter."""
+
+    candidates: pd.DataFrame
+    names: list[str]
+    shown: list[Experiment]
+
+    @classmethod
+    def of(cls, sweep: Sweep) -> "_Grid":
+        candidates = choice.candidates(sweep)
+        names = experiments.names(sweep, candidates)
+        shown = [
+            Experiment(sweep, candidates[candidates["experiment"] == number], name)
+            for number, name in enumerate(names[:_MOST_CHAPTERS])
+        ]
+        return cls(candidates, names, shown)
 
 
 def compose(sweep: Sweep, testing: Testing) -> Document:
-    candidates = choice.candidates(sweep)
-    names = experiments.names(sweep, candidates)
-    shown = _experiments(sweep, candidates, names[:MOST_EXPERIMENTS])
-    chapters = [_chapter(e, number, _sections(e, testing)) for number, e in enumerate(shown, 1)]
+    grid = _Grid.of(sweep)
+    chapters = [_chapter(e, number, _sections(e, testing)) for number, e in enumerate(grid.shown, 1)]
     whole = [
         Section("Predicted contours", contours.figures(sweep)),
         Section("Failed runs", failures.tables(sweep)),
         Section("The data", labels.skew(sweep)),
-        Section("The sweep", [*setup.all_settings(sweep, candidates), setup.record(sweep)]),
+        Section("The sweep", [*setup.all_settings(sweep, grid.candidates), setup.record(sweep)]),
     ]
-    opening = _opening(
-        sweep, candidates, names, [answer(e, testing) for e in shown] if len(names) > 1 else []
-    )
+    opening = [_overview(sweep, grid, testing)] if len(grid.names) > 1 else []
     return _document(sweep, [*opening, *chapters, _of_sweep(sweep, whole)])
 
 
 def closing(sweep: Sweep, testing: Testing) -> Document:
     """The little that is printed after every sweep."""
-    candidates = choice.candidates(sweep)
-    names = experiments.names(sweep, candidates)
-    if len(names) > _MOST_CLOSING:
-        return _document(sweep, _opening(sweep, candidates, names, []))
+    grid = _Grid.of(sweep)
+    if len(grid.names) > _MOST_CLOSING:
+        return _document(sweep, [_overview(sweep, grid, testing)])
     chapters = [
         _chapter(e, number, [Section("", [summary.of_runs(e), answer(e, testing)], printed=True)])
-        for number, e in enumerate(_experiments(sweep, candidates, names), 1)
+        for number, e in enumerate(grid.shown, 1)
     ]
     return _document(sweep, chapters)
 
@@ -81,25 +93,15 @@ def _sections(experiment: Experiment, testing: Testing) -> list[Section]:
     ]
 
 
-def _opening(
-    sweep: Sweep, candidates: pd.DataFrame, names: list[str], answers: list[Answer]
-) -> list[Chapter]:
-    if len(names) == 1:
-        return []
-    lead = f"This sweep holds {len(names):,} experiments, and methods are compared within each."
-    points = [f"With {name}: {own.lead}" for name, own in zip(names, answers, strict=False)]
-    cut = f"The first {len(answers)} have a chapter each; the tables here cover them all."
-    blocks: list[Block] = [
-        Answer(lead, points, [cut] * (0 < len(answers) < len(names))),
-        *overview.tables(sweep, candidates, names),
-    ]
-    return [_of_sweep(sweep, [Section("", blocks, printed=True)])]
-
-
-def _experiments(sweep: Sweep, candidates: pd.DataFrame, names: list[str]) -> list[Experiment]:
-    return [
-        Experiment(sweep, candidates[candidates["experiment"] == n], name) for n, name in enumerate(names)
-    ]
+def _overview(sweep: Sweep, grid: _Grid, testing: Testing) -> Chapter:
+    cut = f"The report has a chapter on each of the first {len(grid.shown)}, and the tables cover them all."
+    leads = Answer(
+        f"This sweep holds {len(grid.names):,} experiments, and methods are compared within each.",
+        [f"With {experiment.name}: {answer(experiment, testing).lead}" for experiment in grid.shown],
+        [cut] * (len(grid.shown) < len(grid.names)),
+    )
+    tables = overview.tables(sweep, grid.candidates, grid.names)
+    return _of_sweep(sweep, [Section("", [leads, *tables], printed=True)])
 
 
 def _chapter(experiment: Experiment, number: int, sections: list[Section]) -> Chapter:

@@ -102,7 +102,7 @@ def _latex(table: Table, chapter: Chapter) -> str:
 
 
 def _latex_cell(cell: Cell) -> str:
-    text = printable(str(cell)).translate(_LATEX)
+    text = printable(str(cell)).translate(_LATEX).replace("--", "-{}-")
     if isinstance(cell, Number) and cell.value < 0:
         text = text.replace("-", "$-$", 1)
     return rf"\textbf{{{text}}}" if isinstance(cell, Number) and cell.bold else text

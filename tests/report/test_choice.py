@@ -156,7 +156,7 @@ def test_a_large_grid_stays_short_and_loses_nothing(tmp_path):
     assert [row["fedavg"] for row in exported(tmp_path, "experiments")] == pytest.approx(100 * scores.max(1))
     assert len(exported(tmp_path, "all-settings")) == scores.size
     assert "first 40 of 840 rows" in page.read_text(encoding="utf-8")
-    assert page.stat().st_size < 400_000 and closing_table(tmp_path).count("\n") < 35
+    assert page.stat().st_size < 400_000 and closing_table(tmp_path).count("\n") < 50
 
 
 def test_values_that_round_alike_stay_apart(tmp_path):

@@ -92,6 +92,7 @@ def test_names_stay_text_in_latex(awkward):
         r"a\_b\&c",
         r"{[}5\%{]}\textbackslash{}\{\textasciitilde{}\textasciicircum{}\#\$\}",
     ]
+    assert "(-{}-published)" in (awkward / "report" / "record.tex").read_text(encoding="utf-8")
 
 
 def test_names_stay_text_in_plots_and_the_terminal(awkward):

@@ -21,7 +21,7 @@ def tables(sweep: Sweep, candidates: pd.DataFrame, names: Sequence[str]) -> list
         for name, mean, sd, constant in zip(names, means.to_numpy(), sds.to_numpy(), constants, strict=True)
     ]
     title = f"{sweep.unit.title} on the {sweep.split} data, mean ± SD over seeds"
-    header, note = ["experiment", *methods, "constant predictor"], _choice_note(sweep, candidates)
+    header, note = ["experiment", *methods, "constant predictor"], _caveats(sweep, candidates)
     found = [Table("experiments", title, header, rows, note)]
     dealt = [name for name in conditions(sweep) if name not in ("model", "validation", "split")]
     if "central" in methods and len(methods) > 1 and len(sweep.settings[dealt].drop_duplicates()) > 1:
@@ -34,11 +34,13 @@ def tables(sweep: Sweep, candidates: pd.DataFrame, names: Sequence[str]) -> list
     return found
 
 
-def _choice_note(sweep: Sweep, candidates: pd.DataFrame) -> str:
+def _caveats(sweep: Sweep, candidates: pd.DataFrame) -> str:
     scored = candidates[candidates["seeds"] > 0]
     validated = scored["validated"][scored.duplicated(["experiment", "method"])]
     return sentences(
         "Settings were chosen on validation data where there is some." * bool(validated.any()),
         f"Without validation data, settings were chosen on the {sweep.split} data, which flatters the scores."
         * (not validated.all()),
+        "Means leave out the seeds that diverged." * bool(candidates["diverged"][candidates["chosen"]].any()),
+        "The sweep is unfinished, so scores may be of different rounds." * bool(sweep.count("stopped")),
     )

@@ -29,7 +29,7 @@ def tables(experiment: Experiment) -> list[Table]:
     rows = rows[rows["network"] == network]
     note = sentences(
         f"Published in {rows['source'].iloc[0]}.",
-        f"The published network is {network}, and ours is {model}." * (network != model),
+        f"The published network is {network}, and ours is {model}." * (network not in ("", model)),
         rows["caveat"].iloc[0],
     )
     if rows["site"].nunique() == 1:

@@ -1,6 +1,6 @@
 """The benchmarks' published scores, for the report to set beside ours.
 
-Each `BENCHMARK.NETWORK.csv` holds one of a paper's tables as `mean±SD`, with scores in percent. A cell is
+Each `BENCHMARK[.NETWORK].csv` holds one of a paper's tables as `mean±SD`, with scores in percent. A cell is
 empty where the paper has no legible value, and `local:SITE` is a model trained at that site alone.
 """
 
@@ -17,8 +17,12 @@ _NOT_IN_PERCENT = ("hausdorff", "loss_drift")
 
 @dataclasses.dataclass(frozen=True)
 class _Paper:
-    """`partition` is empty if the paper does not say, and `personal` lists the algorithms whose columns for
-    the sites are of their personal models."""
+    """What a benchmark's tables share.
+
+    Attributes:
+        networks, partition: What the scores are of. A name is empty if the paper does not say.
+        personal: The algorithms whose columns for the sites are of their personal models.
+    """
 
     source: str
     caveat: str
@@ -41,7 +45,7 @@ _PAPERS = {
         "Clinical Data",
         "It reports one run on 60 test patients, so its gap in accuracy is two patients. Its features "
         "include time, which leaks the outcome, and it gives neither its network nor its partition.",
-        ("mlp",),
+        networks=("",),
         partition="",
     ),
     "heart-disease": _Paper(
@@ -59,7 +63,9 @@ def write(workdir: Path, benchmark: str) -> None:
         rows = [
             (network, paper.partition, *score, paper.source, paper.caveat)
             for network in paper.networks
-            for score in _scores(Path(__file__).with_name(f"{benchmark}.{network}.csv"), paper)
+            for score in _scores(
+                Path(__file__).with_name(f"{benchmark}{network and '.'}{network}.csv"), paper
+            )
         ]
         files.write_csv(workdir / "published.csv", COLUMNS, rows)
 

@@ -1,0 +1,103 @@
+"""What every registered algorithm must do."""
+
+import jax
+import numpy as np
+import pytest
+
+from fedjax_cvd.algos import ALGORITHMS
+from fedjax_cvd.algos.contract import traits_of
+from fedjax_cvd.engine.layout import Layout
+from fedjax_cvd.settings import settings_of
+from tests.algos.reference import START, flat, masked
+from tests.engine.harness import SITES, Simulation, assert_close, assert_same, pick
+
+NAMES = [name for name in ALGORITHMS if ALGORITHMS.is_built_in(name)]
+SETTINGS = {
+    "fedsm": {"selector": "logistic"},
+    "fedadam": {"server_lr": 0.1},
+    "fedyogi": {"server_lr": 0.1},
+    "fedadagrad": {"server_lr": 0.3},
+    "pfedme": {"penalty": 3.0, "inner_lr": 0.05},
+    "fedpsl": {"head_lr": 0.3},
+    "central-ssup": {"ramp_start": 0.0},
+}
+every_algorithm = pytest.mark.parametrize("name", NAMES)
+
+
+def simulate(name, **settings):
+    shards = [[*range(6), 10, 11, 20]] if traits_of(ALGORITHMS[name]).pooled else SITES
+    return Simulation(name, shards, **SETTINGS.get(name, {}) | settings)
+
+
+def slow_except(*names):
+    return [name if name in names else pytest.param(name, marks=pytest.mark.slow) for name in NAMES]
+
+
+@every_algorithm
+def test_it_learns(name):
+    simulation = simulate(name)
+    state = pick(simulation.after(20), 0)
+    shared = simulation.algorithm.global_model
+    model = shared(state.server) if shared else simulation.personal_model(state, 0)
+    before, after = (masked(w, range(30), training=False)[0] for w in (START, flat(model)))
+    assert after < 0.4 * before
+
+
+@every_algorithm
+def test_it_never_reads_its_padding(name):
+    assert_same(simulate(name, filler=30).after(3), simulate(name).after(3))
+
+
+@every_algorithm
+def test_it_resumes_from_host_arrays_with_the_same_bits(name):
+    first, second = simulate(name), simulate(name)
+    start = first.start()
+    saved = jax.tree.map(np.array, first.advance(start, 1, 2))
+    assert jax.tree.map(lambda x: (x.shape, x.dtype), saved) == jax.tree.map(
+        lambda x: (x.shape, x.dtype), start
+    )
+    assert_same(second.advance(saved, 3, 5, fresh=1), first.after(5))
+
+
+@every_algorithm
+def test_its_variances_stay_positive_however_far_it_extrapolates(name):
+    bold = {setting: 30.0 for setting in ("server_lr", "beta") if setting in settings_of(ALGORITHMS[name])}
+    for state in simulate(name, **bold).history(3):
+        variances = [
+            x for path, x in jax.tree.leaves_with_path(state) if "['var']" in jax.tree_util.keystr(path)
+        ]
+        assert variances
+        assert all((variance > 0).all() for variance in variances)
+
+
+@pytest.mark.parametrize("name", slow_except("scaffold"))
+def test_a_vmapped_grid_with_more_padding_gives_what_each_run_gives_alone(name):
+    floats = {setting: s.default for setting, s in settings_of(ALGORITHMS[name]).items()} | SETTINGS.get(
+        name, {}
+    )
+    axes = {setting: [x, 0.8 * x] for setting, x in floats.items() if isinstance(x, float)}
+    axes |= {"seed": [3, 4], "lr": [0.3, 0.1], "by_size": [True, False]}
+    grid = simulate(name, layout=Layout(run_width=2, client_width=3), length=17, filler=30, **axes).after(3)
+    for run in range(2):
+        alone = simulate(name, **{setting: values[run] for setting, values in axes.items()}).after(3)
+        assert_close(pick(grid, run), pick(alone, 0), 1e-4)
+
+
+@pytest.mark.slow
+@every_algorithm
+def test_kept_state_and_sampling_give_the_same_on_two_devices(name):
+    traits = traits_of(ALGORITHMS[name])
+    settings = {"drift": True, "lr_decay": 0.9}
+    if "optimizer" not in traits.ignores:
+        settings |= {
+            "optimizer": "rmsprop",
+            "lr": 0.01,
+            "keeps_optimizer": "optimizer_state" not in traits.ignores,
+        }
+    if "batch_norm" not in traits.ignores:
+        settings |= {"keeps_stats": True}
+    if "clients_per_round" not in traits.ignores:
+        settings |= {"cohort_size": 2}
+    one, two = (simulate(name, layout=Layout(client_devices=n), **settings) for n in (1, 2))
+    assert_close(two.after(4), one.after(4), 1e-3)
+    assert not one.failed.any()

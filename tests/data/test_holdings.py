@@ -1,0 +1,194 @@
+"""Splits, scaling, balancing and subgroups, on seeded random tables."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from fedjax_cvd.data import scaling
+from fedjax_cvd.data.description import SPLITS
+from fedjax_cvd.data.federation import Federation
+from fedjax_cvd.data.holdings import Dealing, deal
+from fedjax_cvd.data.subgroups import subgroups
+from fedjax_cvd.errors import UserError
+
+seeds = pytest.mark.parametrize("seed", range(4))
+
+
+def table(seed=0, rows=300, dtype=np.float32, missing=0.0, **options):
+    """Three sites far apart, three unequal classes, and about two rows for each patient."""
+    rng = np.random.default_rng(seed)
+    patients = rng.integers(rows // 2, size=rows)
+    sites, classes = patients % 3, rng.choice(3, rows // 2, p=[0.6, 0.25, 0.15])[patients]
+    inputs = (rng.uniform(0, [10, 40, 60], (rows, 3)) + 70 * sites[:, None]).astype(dtype)
+    if missing:
+        inputs[rng.random(inputs.shape) < missing] = np.nan
+    return Federation.from_arrays(inputs, classes, sites, patients=patients, **options)
+
+
+def splits_of(holdings):
+    split = np.full(len(holdings.train) + len(holdings.held_out), "train", object)
+    split[holdings.held_out] = np.array(SPLITS)[holdings.split]
+    return split
+
+
+@seeds
+@pytest.mark.parametrize("how", ["prepared", "random"])
+def test_splits_keep_each_patient_on_one_side_and_the_mix_of_sites_and_classes(seed, how):
+    federation = table(seed, 3000)
+    holdings = deal(federation, Dealing(seed, "iid", clients=5, split=how, validation=0.25))
+    split, patients = splits_of(holdings), federation.records["patient"]
+    assert len(set(zip(patients, split, strict=True))) == len(set(patients))
+    np.testing.assert_array_equal(
+        np.sort(np.concatenate(holdings.shares.train)), np.flatnonzero(split == "train")
+    )
+    strata = federation.site_numbers * 3 + federation.arrays["targets"]
+    for name in ("test", "validation"):
+        np.testing.assert_allclose(np.bincount(strata, split == name) / np.bincount(strata), 0.2, atol=0.04)
+
+
+def test_the_seed_picks_the_split_only_when_asked():
+    federation = table()
+    fixed, drawn = (
+        [splits_of(deal(federation, Dealing(seed, split=how, validation=0.2))).tolist() for seed in (1, 1, 2)]
+        for how in ("prepared", "random")
+    )
+    assert fixed[0] == fixed[1] == fixed[2]
+    assert drawn[0] == drawn[1] != drawn[2]
+    np.testing.assert_array_equal(np.array(fixed[0]) == "test", federation.records["split"] == "test")
+
+
+def test_a_random_split_leaves_validation_and_external_rows_alone():
+    given = np.resize(["train", "train", "train", "test", "validation", "external"], 120)
+    federation = Federation.from_arrays(np.ones((120, 1)), np.arange(120) // 60, split=given)
+    split = splits_of(deal(federation, Dealing(split="random")))
+    for name in ("validation", "external"):
+        np.testing.assert_array_equal(split == name, given == name)
+    assert (split == "test").sum() == 20
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"validation": 0.2}, {"split": "random"}, {"partition": "iid"}, {"balance": "oversample"}],
+)
+def test_dropping_an_unused_seed_changes_nothing(settings):
+    federation, dealing = table(), Dealing(7, **settings)
+    np.testing.assert_equal(
+        deal(federation, dealing.simplest()).shares.train, deal(federation, dealing).shares.train
+    )
+
+
+def test_pooling_makes_one_client_and_still_scores_each_site():
+    federation = table()
+    apart, pooled = (deal(federation, Dealing(pooled=pooled)) for pooled in (False, True))
+    np.testing.assert_equal(pooled.shares.train, (apart.train,))
+    np.testing.assert_equal(
+        (pooled.sites, pooled.site), (apart.sites, federation.site_numbers[apart.held_out])
+    )
+
+
+@seeds
+@pytest.mark.parametrize("method", ["standard", "per-site"])
+def test_scaling_is_fitted_on_the_real_training_rows_only(seed, method, monkeypatch):
+    monkeypatch.setattr(scaling, "_VALUES_AT_ONCE", 50)
+    federation = table(seed, missing=0.1)
+    holdings = deal(
+        federation, Dealing(seed, split="random", validation=0.3, scaling=method, balance="smote")
+    )
+    train, inputs = splits_of(holdings) == "train", federation.arrays["inputs"].astype(float)
+    groups = [train] if method == "standard" else [train & (federation.site_numbers == n) for n in range(3)]
+    expected = [[moment(inputs[group], 0) for group in groups] for moment in (np.nanmean, np.nanstd)]
+    np.testing.assert_allclose(holdings.scaler, expected, rtol=1e-6)
+
+
+def test_a_constant_feature_is_only_centred_and_a_site_without_values_borrows_the_pooled_figures():
+    inputs = np.array([[0.1, 1], [0.1, 5], [0.1, np.nan], [7, 7]])
+    federation = Federation.from_arrays(inputs, [0, 1, 0, 1], list("aabc"), split=["train"] * 3 + ["test"])
+    scaler = deal(federation, Dealing(scaling="per-site")).scaler
+    np.testing.assert_allclose(scaler, [[[0.1, 3]] * 3, [[1, 2]] * 3], rtol=1e-6)
+
+
+def test_signals_are_scaled_by_channel_without_overflowing_their_narrow_type():
+    inputs = np.random.default_rng(0).normal([0, 900], [1, 400], (20, 500, 2)).astype(np.float16)
+    holdings = deal(Federation.from_arrays(inputs, np.arange(20) % 2), Dealing(scaling="standard"))
+    train = inputs[holdings.train].astype(float)
+    np.testing.assert_allclose(holdings.scaler[:, 0], [train.mean((0, 1)), train.std((0, 1))], rtol=1e-6)
+
+
+@seeds
+@pytest.mark.parametrize("method", ["oversample", "smote"])
+def test_balancing_evens_each_clients_classes_from_its_own_rows(seed, method):
+    federation = table(seed, missing=0.1)
+    plain, balanced = (deal(federation, Dealing(seed, balance=how)) for how in ("none", method))
+    targets = np.concatenate([federation.arrays["targets"], *(balanced.extra or ())[1:2]])
+    for before, after in zip(plain.shares.train, balanced.shares.train, strict=True):
+        assert np.bincount(targets[after]).tolist() == [np.bincount(targets[before]).max()] * 3
+        assert set(after[after < len(federation)]) == set(before)
+    np.testing.assert_array_equal(balanced.held_out, plain.held_out)
+
+
+NOT_WIDENED = pytest.mark.xfail(strict=True, reason="SMOTE computes in the inputs' narrow type")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.uint8, marks=NOT_WIDENED)])
+@pytest.mark.parametrize("partition", ["natural", "iid"])
+def test_smote_draws_between_near_neighbours_of_one_class_at_one_client(dtype, partition):
+    federation = table(dtype=dtype)
+    holdings = deal(federation, Dealing(partition=partition, balance="smote"))
+    inputs, targets = federation.arrays["inputs"].astype(float), federation.arrays["targets"]
+    made = np.concatenate([rows[rows >= len(inputs)] for rows in holdings.shares.train]) - len(inputs)
+    assert sorted(made) == list(range(len(holdings.extra[0]))) != []
+    for rows in holdings.shares.train:
+        real = rows[rows < len(inputs)]
+        for number in rows[rows >= len(inputs)] - len(inputs):
+            point, label, _ = (part[number] for part in holdings.extra)
+            spread = inputs[real].std(0)
+            point, members = point / spread, inputs[real[targets[real] == label]] / spread
+            apart = np.linalg.norm(members[:, None] - members, axis=-1)
+            to_point = np.linalg.norm(members - point, axis=-1)
+            on_segment = to_point[:, None] + to_point - apart < 1e-5
+            assert (on_segment & (apart <= np.sort(apart)[:, :6].max(1, keepdims=True) + 1e-3)).any()
+
+
+def test_smote_leaves_a_lone_example_and_an_empty_client_alone():
+    split = ["train"] * 4 + ["test"]
+    federation = Federation.from_arrays(np.eye(5), [0, 0, 0, 1, 1], list("aaaab"), split=split)
+    assert deal(federation, Dealing(balance="smote")).sizes.tolist() == [4, 0]
+
+
+@pytest.mark.parametrize(
+    ("federation", "settings", "message"),
+    [
+        (lambda: table(split=["train"] * 300), {}, "held out"),
+        (lambda: table(), {"validation": 1e-4}, "--validation"),
+        (lambda: table(), {"validation": 0.9999}, "to train on"),
+        (lambda: table(missing=0.1), {"scaling": "none"}, "missing values"),
+        (
+            lambda: Federation.from_arrays(np.ones((9, 4, 1)), np.arange(9) % 2),
+            {"balance": "smote"},
+            "a table",
+        ),
+        (lambda: Federation.from_arrays(np.eye(9), np.eye(9)), {"balance": "oversample"}, "one class"),
+    ],
+)
+def test_what_cannot_be_dealt_is_refused(federation, settings, message):
+    with pytest.raises(UserError, match=message):
+        deal(federation(), Dealing(**settings))
+
+
+def test_subgroups_follow_the_records_and_leave_out_the_unknown():
+    attributes = {"Sex": ["F", "M", "", "F", "M", "M"], "Age": ["39.9", "40", "80", "", "79", "5"]}
+    federation = Federation.from_arrays(np.eye(6), np.arange(6) % 2, attributes=attributes)
+    rows = np.array([4, 3, 2, 1, 0])
+    groups = {name: sorted(rows[mask]) for name, mask in subgroups(federation, rows).items()}
+    ages = {"age=0-39": [0], "age=40-59": [1], "age=60-79": [4], "age=80+": [2]}
+    assert groups == {"sex=F": [0, 3], "sex=M": [1, 4], **ages}
+
+
+def test_subgroups_come_from_features_where_the_records_lack_them():
+    federation = Federation.from_arrays([[45, 1], [61.5, 0], [np.nan, np.nan]], [0, 1, 0])
+    assert subgroups(federation, np.arange(3)) == {}
+    described = dataclasses.replace(federation.description, features=("age", "sex"))
+    groups = subgroups(dataclasses.replace(federation, description=described), np.arange(3))
+    members = {name: np.flatnonzero(mask).tolist() for name, mask in groups.items()}
+    assert members == {"sex=0": [1], "sex=1": [0], "age=40-59": [0], "age=60-79": [1]}

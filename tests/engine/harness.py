@@ -1,0 +1,254 @@
+"""Tiny problems, and a way to run any algorithm on them through the engine's own programs.
+
+Floats and shards are arguments of a program, so tests that differ only in those share one compilation.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
+from fedjax_cvd.algos.examples import Examples
+from fedjax_cvd.algos.personal import personalised
+from fedjax_cvd.algos.trainer import Trainer
+from fedjax_cvd.engine import scoring
+from fedjax_cvd.engine.layout import Layout
+from fedjax_cvd.engine.programs import Common, Programs, Span
+from fedjax_cvd.engine.run import Recipe, Run, Shards, initial_state
+from fedjax_cvd.models.layers import BatchNorm, Dense
+from fedjax_cvd.models.network import Model, Network
+from fedjax_cvd.settings import settings_of
+from fedjax_cvd.tasks.base import masked_mean
+from fedjax_cvd.tasks.segmentation import Segmentation
+
+_TRAINER_SETTINGS = {field.name for field in dataclasses.fields(Trainer)}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    network: Network
+    task: object
+    model: Model
+    inputs: np.ndarray
+    targets: np.ndarray
+    annotated: np.ndarray | None = None
+
+
+class PixelNet(nn.Module):
+    """BatchNorm for a body, and a linear head."""
+
+    @nn.compact
+    def __call__(self, x, mask, train):
+        x = BatchNorm(name="body")(x, mask, train)
+        return Dense(4, name="head")(x)
+
+
+def _pixels():
+    """Frames of 3 x 2 pixels. Rows 0-9 annotate every class, 10-19 class 1, 20-29 class 2, and 30 is NaN."""
+    rng = np.random.default_rng(0)
+    targets = np.stack([rng.permutation([0, 1, 2, 3, *rng.integers(4, size=2)]) for _ in range(31)])
+    targets = targets.reshape(31, 3, 2).astype(np.uint8)
+    site = np.arange(31) // 10
+    corners = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+    inputs = corners[targets] + rng.normal(0, 0.4, (31, 3, 2, 2)) + 0.3 * site[:, None, None, None]
+    inputs[30] = np.nan
+    annotated = np.array([[1, 1, 1, 1], [0, 1, 0, 0], [0, 0, 1, 0], [1, 1, 1, 1]], bool)[site]
+    params = {
+        "body": {"scale": rng.uniform(0.8, 1.2, 2), "bias": rng.normal(0, 0.2, 2)},
+        "head": {"kernel": rng.normal(0, 1, (2, 4)), "bias": rng.normal(0, 0.2, 4)},
+    }
+    stats = {"batch_stats": {"body": {"mean": np.zeros(2), "var": np.full(2, 3.0)}}}
+    model = jax.tree.map(np.float32, Model(params, stats))
+    network = Network(PixelNet(), (3, 2, 2))
+    return Problem(network, Segmentation(4), model, inputs.astype(np.float32), targets, annotated)
+
+
+class Parabola(nn.Module):
+    """One parameter x. Its output on the row (a, b) is the loss a/2 (x − b)²."""
+
+    @nn.compact
+    def __call__(self, rows):
+        return rows[:, 0] / 2 * (self.param("x", nn.initializers.zeros, ()) - rows[:, 1]) ** 2
+
+
+class MeanOutput:
+    def mean_loss(self, outputs, batch):
+        return masked_mean(outputs, batch.mask)
+
+    def outputs(self, outputs, batch):
+        return {"loss": outputs}
+
+
+PIXELS = _pixels()
+A, B = np.array([1.0, 2.0, 4.0]), np.array([-1.0, 0.0, 2.0])
+PARABOLAS = Problem(
+    Network(Parabola(), (2,)),
+    MeanOutput(),
+    Model({"x": np.float32(0)}, {}),
+    np.float32([A, B]).T,
+    np.zeros(3),
+)
+
+SITES = (list(range(10)), [], [10, 11, 12], list(range(20, 26)))
+"""Shards of `PIXELS`: three batches of 4 with a short last one, an empty site, less than a batch, and two."""
+
+
+class Structure(NamedTuple):
+    algorithm: str
+    problem: Problem
+    clients: int
+    fixed: tuple
+    cohort_size: int | None
+    batches: int | None
+    drift: bool
+    fine_tune: bool
+
+
+def _build(structure, depth, numbers):
+    settings = dict(structure.fixed) | dict(numbers)
+    shared = {name: settings.pop(name) for name in _TRAINER_SETTINGS & set(settings)}
+    own = (
+        {"momentum": settings.pop("momentum")}
+        if "momentum" in settings and structure.algorithm != "fedavgm"
+        else {}
+    )
+    shared["optimizer"] = functools.partial(OPTIMIZERS[shared["optimizer"]], **own)
+    trainer = Trainer(structure.problem.network, structure.problem.task, structure.clients, **shared)
+    algorithm = ALGORITHMS[structure.algorithm](trainer, **settings)
+    return trainer, algorithm.before.algorithm if depth else personalised(
+        algorithm, trainer, structure.fine_tune
+    )
+
+
+def _recipe(structure, stage):
+    build = functools.partial(_build, structure, stage != "main")
+    return Recipe(build, stage, structure.cohort_size, structure.batches, structure.drift)
+
+
+@functools.cache
+def _programs(structure, layout, stage, follows):
+    return Programs(_recipe(structure, stage), layout, follows and _recipe(structure, follows))
+
+
+_compiled = {}
+
+
+def _call(program, *arguments):
+    """Compiles without the code generator's optimisations, which cost far more than they save here."""
+    leaves, tree = jax.tree.flatten(arguments)
+    key = program, tree, tuple(np.shape(leaf) for leaf in leaves)
+    if key not in _compiled:
+        _compiled[key] = program.lower(*arguments).compile({"xla_backend_optimization_level": 0})
+    return _compiled[key](*arguments)
+
+
+class Simulation:
+    """One run, or a grid of as many as `layout` holds: a list gives each run's seed, weighting or float.
+
+    States are NumPy trees with the run as first axis. Shards are padded to `length` with the row `filler`.
+    """
+
+    def __init__(
+        self,
+        algorithm="fedavg",
+        shards=SITES,
+        *,
+        problem=PIXELS,
+        layout=Layout(),  # noqa: B008
+        length=10,
+        filler=0,
+        seed=0,
+        by_size=True,
+        cohort_size=None,
+        batches=None,
+        drift=False,
+        fine_tune=False,
+        stage="main",
+        follows=None,
+        **settings,
+    ):
+        defaults = {name: setting.default for name, setting in settings_of(ALGORITHMS[algorithm]).items()}
+        settings = {"optimizer": "sgd", "lr": 0.3, "batch_size": 4, "local_epochs": 2, **defaults, **settings}
+        traced = {name for name, value in settings.items() if isinstance(value, float | list)}
+        fixed = tuple(sorted((name, value) for name, value in settings.items() if name not in traced))
+        structure = Structure(algorithm, problem, len(shards), fixed, cohort_size, batches, drift, fine_tune)
+        self.problem, self.programs = problem, _programs(structure, layout, stage, follows)
+        self.recipe = self.programs.recipe
+        data = Examples(
+            problem.inputs, problem.targets.astype(np.uint8), np.zeros(len(problem.inputs), np.int32)
+        )
+        self.common = Common(data, shards_of(shards, length, filler, problem))
+
+        def each(value, dtype):
+            return np.broadcast_to(np.array(value, dtype), layout.runs)
+
+        numbers = {name: each(settings[name], np.float32) for name in traced}
+        self.runs = Run(each(seed, np.uint32), numbers, each(by_size, bool), None)
+        self.failed = each(0, np.int32)
+
+    def run(self, number=0):
+        return pick(self.runs, number)._replace(shards=self.common.shards)
+
+    @property
+    def algorithm(self):
+        return self.recipe.build(self.run().numbers)[1]
+
+    def start(self):
+        """Each run's first state, from the problem's own model."""
+        states = [
+            initial_state(self.recipe, self.run(n), self.problem.model) for n in range(len(self.failed))
+        ]
+        return jax.tree.map(lambda *x: np.stack(x), *states)
+
+    def call(self, name, argument, state):
+        """One of the programs, with its result left on the device."""
+        shared, by_run = self.programs.shared, self.programs.by_run
+        arguments = *shared((self.common, argument)), *by_run(((self.runs, self.failed), state))
+        return _call(getattr(self.programs, name), *arguments)
+
+    def advance(self, state, first, last, fresh=None):
+        span = Span(*np.int32([first, last, fresh or first]))
+        state, self.failed = jax.device_get(self.call("train", span, state))
+        return state
+
+    def after(self, rounds):
+        return self.advance(self.start(), 1, rounds)
+
+    def history(self, rounds):
+        """The first run's state after each round, without the run axis."""
+        states = [self.start()]
+        for number in range(1, rounds + 1):
+            states.append(self.advance(states[-1], number, number))
+        return [pick(state, 0) for state in states[1:]]
+
+    def global_model(self, state):
+        return self.algorithm.global_model(state.server)
+
+    def personal_model(self, state, id, number=1):
+        data, run, state = jax.device_put((self.common.data, self.run(), state))
+        return scoring.personal_model(self.recipe, data, run, state, np.int32(id), np.int32(number))
+
+
+def shards_of(shards, length=10, filler=0, problem=PIXELS):
+    """Every finite row is held out too, and each client is scored on its own training rows."""
+    rows = np.array([[*shard, *[filler] * (length - len(shard))] for shard in shards], np.int32)
+    counts = np.array([len(shard) for shard in shards], np.int32)
+    eligible = np.argsort(counts == 0, kind="stable").astype(np.int32)
+    held_out = np.arange(min(len(problem.inputs), 30), dtype=np.int32)
+    return Shards(rows, counts, eligible, held_out, rows, counts, problem.annotated)
+
+
+def pick(tree, index):
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, tolerance, tolerance), actual, expected)
+
+
+def assert_same(actual, expected):
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)

@@ -2,12 +2,15 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedjax_cvd.data.ecg.simulated import simulate
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.data.kinds import prepare
+from fedjax_cvd.data.storage import Writer
 
 _HELD_OUT = 2
 
@@ -39,6 +42,24 @@ def simulated_frames(sites: Sequence[int], out: str) -> dict[str, Any]:
     shape = (sum(sites) + _HELD_OUT * len(sites), 16, 16, 1)
     inputs = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     return _saved(inputs, inputs[..., 0] > 127, sites, out, name="frames", simulated=True)
+
+
+def simulated_ecgs(sizes: Sequence[Sequence[int]], out: str) -> dict[str, Any]:
+    """Simulated ECGs of 12 x 5000 at sites of these `(train, test)` sizes: one small set, over and over."""
+    small, count = simulate(records=128, seconds=10, sampling_rate=500), int(np.sum(sizes))
+    rows = np.arange(count) % len(small)
+    records = {
+        "site": np.repeat(small.description.sites, np.sum(sizes, 1)),
+        "record": np.arange(count),
+        "patient": np.arange(count),
+        "split": np.repeat(["train", "test"] * len(sizes), np.ravel(sizes)),
+        "labels": small.records["labels"][rows],
+    }
+    with Writer(Path(out)) as writer:
+        for start in range(0, count, len(small)):
+            writer.add(**{name: array[: count - start] for name, array in small.arrays.items()})
+        writer.finish(small.description, records)
+    return {"records": count}
 
 
 def _saved(

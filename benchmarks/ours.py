@@ -1,5 +1,6 @@
 """Our side: the programs that a sweep compiles, timed without the scoring and the files around them."""
 
+import concurrent.futures
 import gc
 import tempfile
 import time
@@ -10,8 +11,10 @@ import jax
 import numpy as np
 import psutil
 
+from fedjax_cvd.results import load_results
 from fedjax_cvd.studies.sweeps import plan_sweep, run_sweep
-from fedjax_cvd.sweep.chunk import Chunk, Compiled
+from fedjax_cvd.sweep.chunk import Chunk
+from fedjax_cvd.sweep.compiled import Compiled
 from fedjax_cvd.sweep.config import RunConfig
 from fedjax_cvd.sweep.groups import Group
 
@@ -64,6 +67,28 @@ def many_sweeps(settings: Mapping[str, Any], count: int) -> dict[str, Any]:
     return {"resident_gb": resident}
 
 
+def private_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A whole sweep, and the most memory that it held apart from mapped files. Linux only."""
+    peak, began = 0, time.perf_counter()
+    with tempfile.TemporaryDirectory() as workdir, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        sweep = pool.submit(run_sweep, workdir=workdir, quiet=True, **settings)
+        while concurrent.futures.wait([sweep], timeout=0.05).not_done:
+            memory = psutil.Process().memory_info()
+            peak = max(peak, memory.rss - memory.shared)
+        sweep.result()
+    return {"seconds": time.perf_counter() - began, "private_gb": peak / 1e9} | layout(settings)
+
+
+def choice(workdir: str) -> dict[str, Any]:
+    """The rate with the best last validation accuracy, and the mean and SD of its accuracies over the seeds."""
+    results = load_results(workdir)
+    rows = results.metrics.query("metric == 'accuracy' and site == 'GLOBAL' and slice == ''")
+    rows = rows.merge(results.runs.query("status == 'done'")[["run", "round", "lr"]])
+    table = rows.groupby(["split", "lr"], observed=True)["value"].agg(["mean", "std"])
+    lr = table.loc["validation", "mean"].idxmax()
+    return {"lr": lr} | {split: table.loc[split, lr].tolist() for split in ("validation", "test")}
+
+
 def warm_up_counts(group: Group) -> np.ndarray:
     """Each client's records in the untimed first round: one batch, at the first client that can fill it.
 
@@ -77,7 +102,7 @@ def warm_up_counts(group: Group) -> np.ndarray:
 
 
 def _train(compiled: Compiled, runs: Sequence[RunConfig], rounds: int) -> tuple[float, np.ndarray]:
-    chunk, counts = Chunk.of(compiled, runs, [True] * len(runs)), warm_up_counts(compiled.job.group)
+    chunk, counts = Chunk.of(compiled, runs), warm_up_counts(compiled.job.group)
     chunk.start(0)
     if counts.any():
         short = chunk.with_shards(counts=np.broadcast_to(counts, (len(chunk.failed), len(counts))))

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import os
+import re
 import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,54 +20,89 @@ FORMAT_VERSION = 1
 SCORE_COLUMNS = ("site", "split", "slice", "metric", "value")
 METRIC_COLUMNS = ("run", "stage", "round", "model", *SCORE_COLUMNS)
 BASELINE_COLUMNS = ("baseline", *SCORE_COLUMNS)
-RUN_COLUMNS = ("run", "algorithm", "seed", "status", "round", "kept", "data", "baseline")
+RUN_COLUMNS = ("run", "algorithm", "seed", "status", "round", "kept", "halved", "data", "baseline")
 """The columns of `runs.csv` that are no settings."""
+_SHARD = re.compile(r"shard-\d+-of-\d+")
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """A work directory. Each table is read when it is first asked for."""
+    """A work directory, or a folder of its shards. Each table is read when it is first asked for."""
 
     path: Path
 
     @functools.cached_property
+    def parts(self) -> list[Path]:
+        """The work directory itself, or its shards."""
+        if (self.path / "manifest.json").exists():
+            return [self.path]
+        found = [folder for folder in self.path.glob("shard-*-of-*") if _SHARD.fullmatch(folder.name)]
+        started = [folder for folder in found if (folder / "manifest.json").is_file()]
+        return sorted(started, key=lambda folder: (len(folder.name), folder.name)) or [self.path]
+
+    @functools.cached_property
     def manifest(self) -> dict[str, Any]:
-        return files.read_manifest(self.path, FORMAT, FORMAT_VERSION, "sweep")
+        first, *others = (files.read_manifest(part, FORMAT, FORMAT_VERSION, "sweep") for part in self.parts)
+        for other in others:
+            same_count = other["shard"].rpartition("-")[2] == first["shard"].rpartition("-")[2]
+            if not same_count or any(other[key] != first[key] for key in ("config", "data_fingerprint")):
+                raise UserError(
+                    f"{first['shard']} and {other['shard']} in {self.path} belong to different sweeps. "
+                    "Run every shard with the same command, or move one away."
+                )
+        return first
+
+    @property
+    def missing(self) -> list[str]:
+        """The shards that have not started."""
+        if self.parts == [self.path]:
+            return []
+        count, present = int(self.manifest["shard"].rpartition("-")[2]), {part.name for part in self.parts}
+        return [name for number in range(1, count + 1) if (name := shard_name(number, count)) not in present]
 
     @property
     def finished(self) -> bool:
-        """Whether every run is done or has diverged."""
-        return "stopped" not in files.read_csv(self.path / "runs.csv")["status"]
+        """Whether no run has rounds left to train."""
+        tables = (files.read_csv(part / "runs.csv") for part in self.parts)
+        states = {state for table in tables for state in zip(table["status"], table["halved"], strict=True)}
+        return not self.missing and ("stopped", "false") not in states
 
     @functools.cached_property
     def runs(self) -> "pd.DataFrame":
         """`runs.csv`. A setting that does not apply to a run is NaN; one that is turned off is `none`."""
         import pandas as pd
 
-        frame = pd.DataFrame(files.read_csv(self.path / "runs.csv"))
+        tables = [pd.DataFrame(files.read_csv(part / "runs.csv")) for part in self.parts]
+        frame = pd.concat(tables, ignore_index=True).fillna("")
         for name in frame.columns.difference(["run", "algorithm", "status", "data", "baseline"]):
             column = frame[name].mask(frame[name] == "")
             numbers = pd.to_numeric(column, errors="coerce")
             frame[name] = numbers if numbers.count() == column.count() else column
-        return frame.assign(kept=frame["kept"] == "true")
+        return frame.assign(kept=frame["kept"] == "true", halved=frame["halved"] == "true")
 
     @functools.cached_property
     def metrics(self) -> "pd.DataFrame":
         """The committed rows of `metrics.csv`. Columns of text are categorical."""
-        return _scores(committed_metrics(self.path), METRIC_COLUMNS)
+        return _scores([committed_metrics(part) for part in self.parts], METRIC_COLUMNS)
 
     @functools.cached_property
     def baselines(self) -> "pd.DataFrame":
         """The constant predictor's scores, for each value of the `baseline` column of `runs`."""
-        path = self.path / "baselines.csv"
-        return _scores(path.read_bytes() if path.is_file() else b"", BASELINE_COLUMNS)
+        contents = [path.read_bytes() for part in self.parts if (path := part / "baselines.csv").is_file()]
+        return _scores(contents, BASELINE_COLUMNS).drop_duplicates(
+            list(BASELINE_COLUMNS[:-1]), ignore_index=True
+        )
 
 
 def load_results(workdir: str | os.PathLike[str]) -> Results:
-    """Opens a work directory for reading."""
-    path = Path(workdir).expanduser()
-    files.read_manifest(path, FORMAT, FORMAT_VERSION, "sweep")
-    return Results(path)
+    """Opens a work directory, or a folder of its shards, for reading."""
+    results = Results(Path(workdir).expanduser())
+    _ = results.manifest
+    return results
+
+
+def shard_name(number: int, count: int) -> str:
+    return f"shard-{number}-of-{count}"
 
 
 def committed_metrics(workdir: Path) -> bytes:
@@ -84,11 +120,13 @@ def committed_metrics(workdir: Path) -> bytes:
     return content
 
 
-def _scores(content: bytes, columns: tuple[str, ...]) -> "pd.DataFrame":
+def _scores(contents: list[bytes], columns: tuple[str, ...]) -> "pd.DataFrame":
     import pandas as pd
 
+    header = ",".join(columns).encode() + b"\n"
+    content = b"".join([header, *(part.partition(b"\n")[2] for part in contents)])
     kinds = {name: {"round": "int64", "value": "float64"}.get(name, "category") for name in columns}
-    frame = pd.read_csv(io.BytesIO(content or ",".join(columns).encode()), dtype=kinds, na_filter=False)
+    frame = pd.read_csv(io.BytesIO(content), dtype=kinds, na_filter=False)
     for name in frame.select_dtypes("category"):
         frame[name] = frame[name].cat.rename_categories(files.from_text)
     return frame

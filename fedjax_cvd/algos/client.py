@@ -74,19 +74,20 @@ def for_batches(
     per_epoch = client.batches or jnp.maximum(-(-client.count // batch_size), 1)
     total = per_epoch * epochs if steps is None else steps
 
-    def batch_at(number: jax.Array | int) -> Batch:
+    def rows_at(number: jax.Array | int) -> tuple[jax.Array, jax.Array]:
         places = number % per_epoch * batch_size + jnp.arange(width)
         mask = places < client.count
         places = jnp.where(mask, places, 0)
         if shuffle and len(client.rows) > batch_size:
             order = shuffled(places, client.count, order_key, number // per_epoch)
             places = jnp.where(client.count > batch_size, order, places)
-        return client.examples.batch(client.rows[places], mask)
+        return client.rows[places], mask
 
-    whole = batch_at(0) if len(client.rows) <= batch_size else None
+    whole = client.examples.batch(*rows_at(0)) if len(client.rows) <= batch_size else None
 
     def body(number: jax.Array, carry: Carry) -> Carry:
-        return step(carry, whole or batch_at(number), jax.random.fold_in(step_key, number))
+        batch = whole or client.examples.batch(*rows_at(number), upcoming=rows_at(number + 1)[0])
+        return step(carry, batch, jax.random.fold_in(step_key, number))
 
     taken = jnp.where(client.count > 0, total, 0)
     # A fixed trip count spares a select on the whole carry. The engine discards an empty client's result.

@@ -15,6 +15,7 @@ class Examples(NamedTuple):
     """The arrays that clients index.
 
     Attributes:
+        inputs: An array or, if they stay on the host, a function `(rows, the next batch's rows) -> inputs`.
         sites: Each example's site number, which picks its row of a per-site scaler.
         scaler: `(2, 1 or sites, channels)`: what to subtract and what to divide by.
         extra: Synthetic `(inputs, targets, sites)`, whose row numbers follow the real ones.
@@ -27,8 +28,9 @@ class Examples(NamedTuple):
     scaler: Array | None = None
     extra: tuple[Array, Array, Array] | None = None
 
-    def batch(self, rows: jax.Array, mask: jax.Array) -> Batch:
-        inputs, targets, sites = (_take(array, rows) for array in (self.inputs, self.targets, self.sites))
+    def batch(self, rows: jax.Array, mask: jax.Array, upcoming: jax.Array | None = None) -> Batch:
+        inputs = self.inputs(rows, upcoming) if callable(self.inputs) else _take(self.inputs, rows)
+        targets, sites = _take(self.targets, rows), _take(self.sites, rows)
         if self.extra is not None:
             beyond = rows - len(self.inputs)
             inputs, targets, sites = (

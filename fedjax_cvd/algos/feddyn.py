@@ -1,4 +1,4 @@
-"""Acar et al. (2021), "Federated learning based on dynamic regularization", and FedSpeed, which extends it."""
+"""Acar et al. (2021), "Federated learning based on dynamic regularization"; and FedSpeed."""
 
 from typing import Annotated, Literal, NamedTuple
 

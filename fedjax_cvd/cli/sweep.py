@@ -13,6 +13,8 @@ from fedjax_cvd.cli import common
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.sweep.options import OPTIONS
 
+_CLUSTER = ("cluster", "coordinator", "processes", "process_id")
+
 
 def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
     common.text(values, "data", "a folder written by prepare")
@@ -34,6 +36,12 @@ def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
     common.text(values, "memory_gb", "the most memory to use")
     common.text(values, "keep_models", "whose states stay on disk (best|all|none; default all if under 1 GB)")
     common.text(values, "time_limit", "save and stop after this many seconds, or a time such as 90m or 12h")
+    common.text(values, "search", "halving stops weaker settings early, by validation score (grid|halving)")
+    common.text(values, "shard", "I/N trains one of N parts of the grid, which `report` joins")
+    common.text(values, "cluster", "join the other hosts of a Slurm job or a TPU pod (slurm|tpu)")
+    common.text(values, "coordinator", "HOST:PORT of process 0, to join other hosts by hand")
+    common.text(values, "processes", "how many processes join that coordinator")
+    common.text(values, "process_id", "this process's number among them, from 0")
     common.switch(values, "dry_run", "print the plan and train nothing")
     common.switch(values, "estimate", "a dry run that also times a few steps")
     common.switch(values, "quiet", "show neither progress nor the closing table")
@@ -43,13 +51,14 @@ def run(values: flags.FlagValues) -> None:
     dry = values.dry_run or values.estimate
     if not dry:
         common.require(values, "workdir")
-    settings = common.given(values, "workdir", "time_limit", "quiet", "dry_run", "plugin", "set")
+    settings = common.given(values, "workdir", "time_limit", "quiet", "dry_run", "plugin", "set", *_CLUSTER)
     settings["set"] = dict(map(_assignment, values.set))
-    common.load_plugins(values)
-    from fedjax_cvd.studies import (
-        sweeps,
-    )  # JAX takes a moment, which --help and a wrong flag need not wait for.
+    # JAX takes a moment, which --help and a wrong flag need not wait for.
+    from fedjax_cvd.studies import sweeps
+    from fedjax_cvd.sweep import hosts
 
+    hosts.join(*(values[name].value for name in _CLUSTER))
+    common.load_plugins(values)
     if dry:
         print(sweeps.plan_sweep(**settings))
     else:

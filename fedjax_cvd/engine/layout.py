@@ -17,7 +17,8 @@ class Layout:
     """A chunk holds `run_devices × run_loops × run_width` runs: over devices, in a loop, and vmapped.
 
     A round's clients are dealt over `client_devices`, and each device loops over `client_width` at a time.
-    Held-out examples are scored `score_width` at a time.
+    Held-out examples are scored `score_width` at a time. If `streamed`, the inputs stay on the host. If
+    `resident_clients` is set, so do the clients' states, but for that many: a round's cohort.
     """
 
     run_devices: int = 1
@@ -26,6 +27,8 @@ class Layout:
     client_devices: int = 1
     client_width: int = 1
     score_width: int = 32
+    streamed: bool = False
+    resident_clients: int | None = None
 
     @property
     def runs(self) -> int:

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from fedjax_cvd.algos.examples import Examples
 from fedjax_cvd.engine import scoring
 from fedjax_cvd.engine.layout import CLIENTS, RUNS, Layout, map_groups, wide
-from fedjax_cvd.engine.rounds import is_finite, play_round
+from fedjax_cvd.engine.rounds import draw_cohort, is_finite, play_round
 from fedjax_cvd.engine.run import Recipe, Run, Shards, State, initial_state
 from fedjax_cvd.models.network import Tree
 
@@ -42,23 +42,25 @@ class Programs:
         start: Gives the first state, from the earlier stage's last state or from `None`.
         train: Takes a `Span`, consumes the state, and gives `(state, failed)`.
         score_global, score_personal: Take the round's number, and give the task's outputs.
+        cohort: Takes the round's number, and gives its clients' ids.
     """
 
     def __init__(self, recipe: Recipe, layout: Layout, earlier: Recipe | None = None) -> None:
         self.recipe, self.layout, self._earlier = recipe, layout, earlier
-        devices = np.array(jax.local_devices()[: layout.devices]).reshape(layout.run_devices, -1)
+        devices = np.array(jax.devices()[: layout.devices]).reshape(layout.run_devices, -1)
         self._mesh = Mesh(devices, (RUNS, CLIENTS))
         self.start = self._over_runs(self._start)
         self.train = self._over_runs(self._train, donate_argnums=3)
         self.score_global = self._over_runs(functools.partial(self._score, self._global))
         self.score_personal = self._over_runs(functools.partial(self._score, self._personal))
+        self.cohort = self._over_runs(functools.partial(self._score, self._cohort))
 
     def shared(self, tree: Tree) -> Tree:
         """Puts a copy on every device. The CPU reads aligned host arrays in place, memory-mapped ones too."""
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()), may_alias=True)
+        return _placed(tree, NamedSharding(self._mesh, PartitionSpec()), in_place=True)
 
     def by_run(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec(RUNS)), may_alias=False)
+        return _placed(tree, NamedSharding(self._mesh, PartitionSpec(RUNS)), in_place=False)
 
     def abstract(self, tree: Tree) -> Tree:
         """The shapes of a tree with the run as first axis, for compiling ahead of time."""
@@ -89,10 +91,10 @@ class Programs:
     def _start(self, common: Common, _: Tree, each: tuple[Run, jax.Array], before: State | None) -> State:
         def start(run: Run, before: State | None) -> State:
             if before is None or self._earlier is None:
-                return initial_state(self.recipe, run)
+                return initial_state(self.recipe, run, None, self.layout.resident_clients)
             global_model = self._earlier.build(run.numbers)[1].global_model
             assert global_model is not None, "A stage hands on its global model, so it must have one."
-            return initial_state(self.recipe, run, global_model(before.server))
+            return initial_state(self.recipe, run, global_model(before.server), self.layout.resident_clients)
 
         return self._each(start, common, each[0], before)
 
@@ -139,3 +141,14 @@ class Programs:
 
     def _personal(self, data: Examples, number: jax.Array, run: Run, state: State) -> Tree:
         return scoring.score_personal(self.recipe, self.layout, data, run, state, number)
+
+    def _cohort(self, data: Examples, number: jax.Array, run: Run, state: State) -> Tree:
+        return draw_cohort(self.recipe, self.recipe.build(run.numbers)[1], run, number)
+
+
+def _placed(tree: Tree, sharding: NamedSharding, in_place: bool) -> Tree:
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding, may_alias=in_place)
+    # Every host has the same arrays, and `device_put` would send them round to check that.
+    arrays = jax.tree.map(np.asarray if in_place else np.array, tree)
+    return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), arrays)

@@ -30,12 +30,13 @@ def play_round(
     recipe: Recipe, layout: Layout, data: Examples, run: Run, state: State, number: jax.Array
 ) -> State:
     trainer, algorithm = recipe.build(run.numbers)
-    cohort = draw_cohort(recipe, algorithm, run, number)
+    cohort = draw_cohort(recipe, algorithm, run, number) if state.resident is None else state.resident
     round_key = run.key(f"{recipe.stage}/clients", number)
 
     def visit(place: jax.Array) -> tuple[list[Tree], _Visit]:
-        id, present = jnp.maximum(place, 0), place >= 0
-        own, memory = before = jax.tree.map(lambda x: x[id], (state.clients, state.memory))
+        id, present = cohort[place], place >= 0
+        row = id if state.resident is None else place
+        own, memory = before = jax.tree.map(lambda x: x[row], (state.clients, state.memory))
         client = run.client(recipe, data, id, number, memory)
         client = client.replace(count=jnp.where(present, client.count, 0))
         received = algorithm.broadcast(state.server, id)
@@ -48,24 +49,25 @@ def play_round(
         sums, stacks, diagnostics = jax.tree.map(lambda x: jnp.where(sent, x, jnp.zeros_like(x)), parts)
         return sums, _Visit(sent, stacks, optax.tree.where(sent, (own, fit.memory), before), diagnostics)
 
-    sums, visits = _over_clients(jax.jit(visit, inline=True), cohort, layout)
+    sums, visits = _over_clients(jax.jit(visit, inline=True), len(cohort), layout)
     aggregated = aggregators.finished(algorithm.aggregator, sums, visits.stacks)
     this_round = Round(number, run.key(f"{recipe.stage}/server", number), cohort, visits.sent)
     server = algorithm.server_update(state.server, aggregated, this_round)
-    kept = visits.kept, jnp.where(visits.sent, visits.diagnostics["loss"], state.losses[cohort])
-    if recipe.cohort_size or algorithm.cohort:
-        kept = jax.tree.map(
+    clients, memory = visits.kept
+    if state.resident is None and (recipe.cohort_size or algorithm.cohort):
+        clients, memory = jax.tree.map(
             lambda every, new: every.at[cohort].set(new, unique_indices=True),
-            ((state.clients, state.memory), state.losses),
-            kept,
+            (state.clients, state.memory),
+            visits.kept,
         )
-    (clients, memory), losses = kept
-    return State(
-        optax.tree.where(visits.sent.any(), server, state.server),
-        clients,
-        memory,
-        _tallied(state.tally, visits, run.shards.counts[cohort]),
-        losses,
+    return state._replace(
+        server=optax.tree.where(visits.sent.any(), server, state.server),
+        clients=clients,
+        memory=memory,
+        tally=_tallied(state.tally, visits, run.shards.counts[cohort]),
+        losses=state.losses.at[jnp.where(visits.sent, cohort, trainer.clients)].set(
+            visits.diagnostics["loss"], mode="drop"
+        ),
     )
 
 
@@ -84,10 +86,10 @@ def is_finite(state: State) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in leaves]).all()
 
 
-def _over_clients(visit: jax.stages.Wrapped, cohort: jax.Array, layout: Layout) -> tuple[list[Tree], _Visit]:
+def _over_clients(visit: jax.stages.Wrapped, count: int, layout: Layout) -> tuple[list[Tree], _Visit]:
     """The sum of the visits' terms, and the rest of each. A place of −1 fills the last group."""
     width, devices = layout.client_width, layout.client_devices
-    places = padded(cohort, width * devices, -1)
+    places = padded(jnp.arange(count), width * devices, -1)
     if devices > 1:
         places = places.reshape(devices, -1)[jax.lax.axis_index(CLIENTS)]
 
@@ -99,7 +101,7 @@ def _over_clients(visit: jax.stages.Wrapped, cohort: jax.Array, layout: Layout) 
     sums, visits = scan_groups(group, zeros, places, width)
     if devices > 1:
         sums, visits = jax.lax.psum(sums, CLIENTS), jax.lax.all_gather(visits, CLIENTS, tiled=True)
-    return sums, jax.tree.map(lambda x: x[: len(cohort)], visits)
+    return sums, jax.tree.map(lambda x: x[:count], visits)
 
 
 def _diagnose(recipe: Recipe, trainer: Trainer, client: Client, fit: Fit) -> dict[str, jax.Array]:

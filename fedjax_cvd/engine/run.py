@@ -99,6 +99,7 @@ class State(NamedTuple):
     Attributes:
         tally: Sums of the rounds' diagnostics, and the number of `rounds` in them.
         losses: Each client's training loss in its last round; NaN until it has trained.
+        resident: The ids of the clients whose states are here, if the others' are on the host.
     """
 
     server: Tree
@@ -106,15 +107,18 @@ class State(NamedTuple):
     memory: Memory
     tally: dict[str, jax.Array]
     losses: jax.Array
+    resident: jax.Array | None = None
 
 
-def initial_state(recipe: Recipe, run: Run, model: Model | None = None) -> State:
+def initial_state(
+    recipe: Recipe, run: Run, model: Model | None = None, residents: int | None = None
+) -> State:
     """The state before round 1, from `model` or else from the seed's initial weights."""
     trainer, algorithm = recipe.build(run.numbers)
     if model is None:
         model = trainer.network.init(run.key("model"))
     clients, memory = jax.tree.map(
-        lambda x: jnp.broadcast_to(x, (trainer.clients, *jnp.shape(x))),
+        lambda x: jnp.broadcast_to(x, (residents or trainer.clients, *jnp.shape(x))),
         (algorithm.init_client(model), trainer.blank_memory(model)),
     )
     names = ["rounds", "loss", *["loss_drift", "parameter_drift"] * recipe.drift]
@@ -124,6 +128,7 @@ def initial_state(recipe: Recipe, run: Run, model: Model | None = None) -> State
         memory=memory,
         tally={name: jnp.zeros(()) for name in names},
         losses=jnp.full(trainer.clients, jnp.nan),
+        resident=jnp.arange(residents) if residents else None,
     )
     # Weakly typed leaves would change type in the first round, or on the way through a checkpoint.
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, jnp.result_type(x)), state)

@@ -27,12 +27,13 @@ def global_logits(
 
 
 def personal_model(
-    recipe: Recipe, data: Examples, run: Run, state: State, id: jax.Array, number: jax.Array
+    recipe: Recipe, data: Examples, run: Run, state: State, row: jax.Array, number: jax.Array
 ) -> Model:
-    """Client `id`'s own model after round `number`."""
+    """The own model, after round `number`, of the client in this row of the state."""
     _, algorithm = recipe.build(run.numbers)
     assert algorithm.personal_model is not None
-    own, memory = jax.tree.map(lambda x: x[id], (state.clients, state.memory))
+    id = row if state.resident is None else state.resident[row]
+    own, memory = jax.tree.map(lambda x: x[row], (state.clients, state.memory))
     client = run.client(recipe, data, id, number, memory)
     model = algorithm.personal_model(state.server, own, client)
     if algorithm.adapt is None:
@@ -58,22 +59,24 @@ def score_global(
 def score_personal(
     recipe: Recipe, layout: Layout, data: Examples, run: Run, state: State, number: jax.Array
 ) -> Outputs:
-    """Each client's own model's outputs on its row of `shards.owned`."""
+    """Each resident client's own model's outputs on its row of `shards.owned`."""
     trainer, _ = recipe.build(run.numbers)
 
-    def one_client(id: jax.Array) -> Outputs:
-        model = personal_model(recipe, data, run, state, id, number)
+    ids = jnp.arange(trainer.clients) if state.resident is None else state.resident
+
+    def one_client(row: jax.Array) -> Outputs:
+        model = personal_model(recipe, data, run, state, row, number)
         return _in_batches(
             lambda batch: trainer.task.outputs(trainer.network.predict(model, batch.inputs), batch),
             run.examples(data),
-            run.shards.owned[id],
-            run.shards.owned_counts[id],
+            run.shards.owned[ids[row]],
+            run.shards.owned_counts[ids[row]],
             layout.score_width,
         )
 
     width = layout.client_width
-    outputs = map_groups(wide(one_client, width), padded(jnp.arange(trainer.clients), width, 0), width)
-    return jax.tree.map(lambda x: x[: trainer.clients], outputs)
+    outputs = map_groups(wide(one_client, width), padded(jnp.arange(len(ids)), width, 0), width)
+    return jax.tree.map(lambda x: x[: len(ids)], outputs)
 
 
 def _in_batches(

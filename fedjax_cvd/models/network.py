@@ -68,6 +68,13 @@ class Network:
         jax.eval_shape(record)
         return shapes
 
+    @functools.cached_property
+    def output_shape(self) -> Shape:
+        """The shape of one example's logits."""
+        return jax.eval_shape(
+            lambda: self.predict(self.init(jax.random.key(0)), jnp.zeros((1, *self.input_shape)))
+        ).shape[1:]
+
     @property
     def size(self) -> int:
         """The number of parameters."""

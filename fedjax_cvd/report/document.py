@@ -122,7 +122,9 @@ def _of_sweep(sweep: Sweep, sections: list[Section]) -> Chapter:
 
 
 def _origin(sweep: Sweep) -> dict[str, str]:
-    return {"data": sweep.data_name} | ({"sweep": "unfinished"} if sweep.count("stopped") else {})
+    return {"data": sweep.data_name} | (
+        {"sweep": "unfinished"} if sweep.count("stopped") or sweep.missing else {}
+    )
 
 
 def _document(sweep: Sweep, chapters: list[Chapter]) -> Document:
@@ -130,6 +132,7 @@ def _document(sweep: Sweep, chapters: list[Chapter]) -> Document:
         "done": sweep.count("done"),
         "diverged": sweep.count("diverged"),
         "collapsed to one class": len(sweep.collapsed),
+        "stopped early by halving": sweep.count("halved"),
         "unfinished": sweep.count("stopped"),
     }
     standing = ", ".join(
@@ -139,5 +142,6 @@ def _document(sweep: Sweep, chapters: list[Chapter]) -> Document:
     )
     switches = " Methods behave as in FedCVD's code (--published)." * bool(sweep.manifest.get("published"))
     resume = " The same sweep command carries on." * bool(counts["unfinished"])
-    line = f"{counted(len(sweep.runs), 'run')}: {standing}.{resume}{switches}"
+    missing = f" Missing: {', '.join(sweep.missing)}." * bool(sweep.missing)
+    line = f"{counted(len(sweep.runs), 'run')}: {standing}.{resume}{missing}{switches}"
     return Document(sweep.data_name, line, sweep.simulated, chapters)

@@ -16,7 +16,8 @@ _NEARLY_ALL = 0.99
 class Sweep:
     """The runs that count, their last scores and their course.
 
-    A run counts unless it diverged or lags behind another seed of its config, so that no mean mixes rounds.
+    A run counts unless it diverged, was halved away, or lags behind another seed of its config, so that no
+    mean mixes rounds.
 
     Attributes:
         runs: `runs.csv` without the settings, and with `config`, a number, `scored`, the last round with
@@ -29,6 +30,7 @@ class Sweep:
 
     def __init__(self, results: Results) -> None:
         self.path, self.manifest, self.baselines = results.path, results.manifest, results.baselines
+        self.missing, self.artefacts = results.missing, results.parts[0]
         self.data: dict[str, Any] = self.manifest["data"]
         self.headline: list[str] = self.manifest["headline"]
         self.metric, self.unit = self.headline[0], unit_of(self.headline[0])
@@ -88,7 +90,10 @@ def _standings(runs: pd.DataFrame, scored: np.ndarray) -> pd.DataFrame:
     config = pd.factorize(np.array([name.rpartition("-")[0] for name in runs["run"]], object))[0]
     healthy = pd.Series(np.where(runs["status"] == "diverged", 0, scored))
     counts = (healthy > 0) & (healthy == healthy.groupby(config).transform("max"))
-    return runs[list(RUN_COLUMNS)].assign(config=config, scored=healthy, counts=counts)
+    status = runs["status"].mask(runs["halved"], "halved")
+    return runs[list(RUN_COLUMNS)].assign(
+        config=config, scored=healthy, counts=counts & ~runs["halved"], status=status
+    )
 
 
 def _as_text(column: pd.Series) -> pd.Series:

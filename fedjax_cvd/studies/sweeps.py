@@ -9,20 +9,21 @@ from typing import Any, get_args
 
 from fedjax_cvd.data.federation import Federation, load
 from fedjax_cvd.errors import UserError
-from fedjax_cvd.results import Results
+from fedjax_cvd.results import Results, shard_name
 from fedjax_cvd.settings import About, Setting
 from fedjax_cvd.studies import PRESETS, artefacts, fedcvd
 from fedjax_cvd.studies.preset import Preset
-from fedjax_cvd.sweep import driver, grid, hardware
+from fedjax_cvd.sweep import driver, grid, halving, hardware, hosts
 from fedjax_cvd.sweep import estimate as timing
 from fedjax_cvd.sweep.clock import Clock
-from fedjax_cvd.sweep.plan import KeepModels, Plan, make_plan
+from fedjax_cvd.sweep.plan import KeepModels, Plan, Search, make_plan
 from fedjax_cvd.sweep.planner import Execution
 from fedjax_cvd.sweep.workdir import check_usable
 
 PathLike = str | os.PathLike[str]
 _EXECUTION = Setting("--execution", str, "auto", choices=get_args(Execution))
 _KEEP_MODELS = Setting("--keep_models", str, None, choices=get_args(KeepModels))
+_SEARCH = Setting("--search", str, "grid", choices=get_args(Search))
 _MEMORY = Setting("--memory_gb", float, None, About(above=0), optional=True)
 
 
@@ -35,6 +36,8 @@ def plan_sweep(
     execution: Execution = "auto",
     memory_gb: float | None = None,
     keep_models: KeepModels | None = None,
+    search: Search = "grid",
+    shard: str | None = None,
     estimate: bool = False,
     **settings: Any,
 ) -> Plan:
@@ -49,6 +52,8 @@ def plan_sweep(
         execution: `vmap` or `loop` forces that on both runs and clients.
         memory_gb: The most memory to use; by default nine tenths of what is free.
         keep_models: Whose states stay on disk; by default all if that takes under 1 GB, else the best.
+        search: `halving` stops each algorithm's weaker settings early, by their validation scores.
+        shard: `I/N` takes one of N parts of the grid, for independent jobs. I counts from 0 or from 1.
         estimate: Compile the programs and time a few steps of each.
         **settings: `algorithm`, `seeds` and the shared settings. A list, or text with commas, is an axis.
     """
@@ -64,7 +69,11 @@ def plan_sweep(
         hardware.detect(_MEMORY.parse(memory_gb)),
         _EXECUTION.parse(execution),
         keep_models and _KEEP_MODELS.parse(keep_models),
+        _SEARCH.parse(search),
+        _shard(shard),
     )
+    if plan.search == "halving":
+        halving.require_validation([job.group for job in plan.jobs])
     return dataclasses.replace(plan, seconds=timing.seconds(plan)) if estimate else plan
 
 
@@ -89,13 +98,21 @@ def run_sweep(
         data, preset, published, **settings: As in `plan_sweep`.
     """
     clock, path = Clock(_seconds(time_limit)), Path(workdir).expanduser()
+    if shard := _shard(settings.get("shard")):
+        if (path / "manifest.json").exists():
+            raise UserError(f"--workdir={path} is not a folder of shards. Give a new one.")
+        path /= shard_name(*shard)
     check_usable(path)
     federation = _federation(data, PRESETS[preset]() if preset else Preset({}), sizes_will_do=False)
     plan = plan_sweep(data=federation, preset=preset, published=published, **settings)
-    driver.train(plan, path, {"preset": preset, "published": published}, clock, quiet)
+    driver.train(
+        plan, path, {"preset": preset, "published": published}, clock, quiet or not hosts.is_writer()
+    )
     if clock.interrupted:
         raise KeyboardInterrupt
     results = Results(path)
+    if not hosts.is_writer():
+        return results
     if results.finished:
         from fedjax_cvd import report
 
@@ -117,6 +134,16 @@ def _federation(data: PathLike | Federation | None, preset: Preset, sizes_will_d
         f"Give --data: a folder written by `fedjax-cvd prepare --dataset={preset.dataset or 'KIND'}`. "
         "To try a sweep without data, use --preset=demo."
     )
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    """0/N is another name for N/N, so a job array may count from either."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+)/([1-9]\d*)", str(text).strip())
+    if match is None or int(match[1]) > int(match[2]):
+        raise UserError(f"--shard must be I/N with I no greater than N, such as 2/8, not {text!r}.")
+    return int(match[1]) or int(match[2]), int(match[2])
 
 
 def _seconds(limit: float | str | None) -> float | None:

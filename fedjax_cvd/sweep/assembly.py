@@ -55,6 +55,12 @@ def phases_of(
         options.model, input_shape, task.logits, options.precision, config.owned(options.model)
     )
 
+    if len(net.output_shape) != (len(input_shape) if config.task == "segmentation" else 1):
+        raise UserError(
+            f"The model {options.model} does not suit this data: its outputs have shape "
+            f"{net.output_shape}, and the task is {config.task}. Choose another."
+        )
+
     def build(depth: int, numbers: Mapping[str, Any]) -> tuple[Trainer, Algorithm]:
         trainer = Trainer(
             network=net,

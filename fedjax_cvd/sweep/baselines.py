@@ -3,9 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 
-from fedjax_cvd import files, results
 from fedjax_cvd.sweep.assembly import dealing_of
 from fedjax_cvd.sweep.groups import Group
 from fedjax_cvd.sweep.scorer import Scorer, as_rows
@@ -28,8 +26,3 @@ def baselines(groups: Sequence[Group]) -> tuple[dict[str, str], str]:
                 scores = list(Scorer(group.federation, holdings, group.build()[0].task).constant_scores())
                 rows[name] = as_rows([name], scores, skip=1)
     return names, "".join(rows.values())
-
-
-def write(workdir: Path, rows: str) -> None:
-    with files.replacing(workdir / "baselines.csv") as file:
-        file.write(",".join(results.BASELINE_COLUMNS) + "\n" + rows)

@@ -14,7 +14,7 @@ import numpy as np
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models.network import Tree
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]
 
 
 @functools.cache
@@ -35,12 +35,15 @@ def save(folder: Path, arrays: Arrays) -> None:
 
 
 def load(folder: Path) -> Arrays:
+    """NumPy arrays, whatever devices they were saved from."""
+    import orbax.checkpoint as ocp
+
     try:
-        return {name: np.asarray(array) for name, array in checkpointer().restore(folder.resolve()).items()}
+        names = checkpointer().metadata(folder.resolve()).item_metadata.tree
+        on_host = dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray))
+        return checkpointer().restore(folder.resolve(), restore_args=on_host)
     except Exception as error:  # Orbax has no one type for a damaged file.
-        raise Damaged(
-            f"The checkpoint {folder} is missing or damaged. Restore it, or use a new --workdir."
-        ) from error
+        raise Damaged(f"The checkpoint {folder} is missing or damaged.") from error
 
 
 class Damaged(UserError):
@@ -48,7 +51,7 @@ class Damaged(UserError):
 
 
 def flattened(tree: Tree) -> Arrays:
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def filled(shapes: Tree, arrays: Arrays, rows: Any) -> Tree:

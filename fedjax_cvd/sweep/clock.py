@@ -6,8 +6,17 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from fedjax_cvd.sweep import hosts
 
 _CHECKPOINT_EVERY, _CHECKPOINT_SHARE = 20.0, 0.05
+
+
+class Verdict(NamedTuple):
+    interrupted: bool
+    must_stop: bool
+    checkpoint_due: bool
 
 
 class Clock:
@@ -19,9 +28,12 @@ class Clock:
         self._cost = 0.0
         self.interrupted = False
 
-    @property
-    def must_stop(self) -> bool:
-        return self.interrupted or time.monotonic() >= self._deadline
+    def agreed(self) -> Verdict:
+        """What every host is to do: whatever any of their clocks says."""
+        ours = self.interrupted, self.interrupted or time.monotonic() >= self._deadline, self.checkpoint_due
+        verdict = Verdict(*(hosts.least(*(not flag for flag in ours)) == 0).tolist())
+        self.interrupted |= verdict.interrupted
+        return verdict
 
     @property
     def checkpoint_due(self) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from fedjax_cvd.sweep.chunk import Chunk, Compiled
+from fedjax_cvd.sweep.chunk import Chunk
+from fedjax_cvd.sweep.compiled import Compiled
 from fedjax_cvd.sweep.plan import Job, Plan
 
 _BATCHES = 2
@@ -23,7 +24,7 @@ def _job_seconds(job: Job) -> float:
     compiled = Compiled(job)
     compiled.memory()
     total, runs = time.monotonic() - began, group.runs[: job.layout.runs]
-    chunk = Chunk.of(compiled, runs, [True] * len(runs))
+    chunk = Chunk.of(compiled, runs)
     sizes, share = group.sizes[0], 1.0
     if not (group.phases[0].recipe.batches or options.local_steps):  # Else the steps are part of the program.
         most = _BATCHES * options.batch_size
@@ -31,9 +32,7 @@ def _job_seconds(job: Job) -> float:
             np.ceil(np.minimum(sizes, most) / options.batch_size).sum()
             / np.ceil(sizes / options.batch_size).sum()
         )
-        chunk = chunk.with_shards(
-            counts=np.broadcast_to(np.minimum(sizes, most), (job.layout.runs, len(sizes)))
-        )
+        chunk = chunk.with_shards(counts=np.minimum(chunk.shards.counts, most))
     for number, phase in enumerate(group.phases):
         chunk.start(number)
         jax.block_until_ready(chunk.state)

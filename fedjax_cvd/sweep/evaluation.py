@@ -13,8 +13,9 @@ from fedjax_cvd.data.holdings import Holdings
 from fedjax_cvd.models.network import Tree
 from fedjax_cvd.sweep import footprint
 from fedjax_cvd.sweep.assembly import dealing_of
-from fedjax_cvd.sweep.chunk import Chunk, fetched
+from fedjax_cvd.sweep.chunk import Chunk
 from fedjax_cvd.sweep.groups import Group
+from fedjax_cvd.sweep.hosts import fetched
 from fedjax_cvd.sweep.scorer import Score, Scorer, as_rows
 
 _FEW_CLIENTS = 32  # Beyond this, scoring every client's model at every site costs more than it tells.
@@ -59,7 +60,6 @@ class Evaluator:
         models, pooled = self._scored_everywhere(chunk, detailed), {}
         if group.distinct[0].pooled_scaler is not None:
             scalers = np.array([group.holdings[run.id].pooled_scaler for run in chunk.runs])
-            scalers = np.resize(scalers, (len(chunk.failed), *scalers.shape[1:]))
             pooled = self._scored_everywhere(chunk.with_shards(scaler=scalers), detailed)
         wanted = detailed or group.distinct[0].shares.are_sites or not models
         personal = chunk.outputs("score_personal") if wanted else None
@@ -107,8 +107,8 @@ class Evaluator:
 
     def _at_every_site(self, chunk: Chunk) -> Tree:
         """Each client's model on all held-out rows, by giving it one window of them after another to own."""
-        (clients, window), slots = chunk.shards.owned.shape[-2:], len(chunk.failed)
-        held_out = np.broadcast_to(chunk.shards.held_out, (slots, chunk.shards.held_out.shape[-1]))
+        shards = chunk.shards
+        (slots, clients, window), held_out = shards.owned.shape, shards.held_out
         parts = []
         for start in range(0, held_out.shape[1], window):
             rows = held_out[:, start : start + window]

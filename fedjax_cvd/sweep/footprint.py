@@ -26,6 +26,8 @@ class Footprint:
         cohort: Clients in a round.
         steps: The mean steps of a client in a round.
         waste: The longest client's steps over `steps`: the cost of vmapping clients.
+        tensors: The network's parameter tensors, which the compiler's own memory grows with.
+        absent: The part of `state` that belongs to the clients outside a round's cohort.
     """
 
     state: int
@@ -37,6 +39,8 @@ class Footprint:
     cohort: int
     steps: float
     waste: float
+    tensors: int = 0
+    absent: int = 0
 
     @property
     def step(self) -> int:
@@ -45,10 +49,10 @@ class Footprint:
 
 
 def measure(group: Group, activations: dict[str, int]) -> Footprint:
-    """`activations` remembers those of networks that have been measured, since tracing a large one is slow."""
+    """`activations` remembers those of the networks measured so far, since tracing a large one is slow."""
     trainer, algorithm = group.build()
     recipe, run = group.phases[-1].recipe, group.sample_run
-    state = group.state_shapes[-1]
+    state = group.state_shape()
     batch = min(trainer.batch_size, int(group.sizes.max()))
     steps = trainer.local_epochs * -(-group.sizes // trainer.batch_size)
     if trainer.local_steps:
@@ -56,6 +60,7 @@ def measure(group: Group, activations: dict[str, int]) -> Footprint:
     example = math.prod(group.data.targets.shape[1:]) + 4 * trainer.task.logits
     if (key := f"{trainer.network!r} {batch}") not in activations:
         activations[key] = _activations(trainer.network, batch)
+    cohort = len(jax.eval_shape(lambda run: draw_cohort(recipe, algorithm, run, jax.numpy.int32(1)), run))
     return Footprint(
         state=size(state),
         arguments=size(run.shards),
@@ -63,9 +68,11 @@ def measure(group: Group, activations: dict[str, int]) -> Footprint:
         activations=activations[key],
         outputs=example * (run.shards.held_out.size + run.shards.owned.size),
         batch=batch,
-        cohort=len(jax.eval_shape(lambda run: draw_cohort(recipe, algorithm, run, jax.numpy.int32(1)), run)),
+        cohort=cohort,
         steps=float(steps.mean()),
         waste=float(steps.max() / steps.mean()),
+        tensors=len(trainer.network.parameter_shapes),
+        absent=size((state.clients, state.memory)) // trainer.clients * (trainer.clients - cohort),
     )
 
 
@@ -83,7 +90,7 @@ def traffic(group: Group) -> dict[str, int]:
             "bytes_up": algorithm.client_update(received, own, client, run.key(""))[0],
         }
 
-    shapes = jax.eval_shape(exchange, group.data, group.sample_run, group.state_shapes[-1])
+    shapes = jax.eval_shape(exchange, group.data, group.sample_run, group.state_shape())
     return {name: size(tree) for name, tree in shapes.items()}
 
 

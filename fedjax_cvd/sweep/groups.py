@@ -29,6 +29,7 @@ class Group:
     federation: Federation
     runs: tuple[RunConfig, ...]
     holdings: dict[str, Holdings]
+    _state_shapes: dict[tuple, State] = dataclasses.field(default_factory=dict)
 
     @property
     def config(self) -> Config:
@@ -89,12 +90,16 @@ class Group:
         run = jax.tree.map(lambda x: x[0], self.arguments(self.runs[:1]))
         return run._replace(shards=self.shards(self.distinct[0]))
 
-    @functools.cached_property
-    def state_shapes(self) -> list[State]:
-        """One run's state in each stage."""
-        return [
-            jax.eval_shape(functools.partial(initial_state, p.recipe), self.sample_run) for p in self.phases
-        ]
+    def state_shape(self, phase: int = -1, residents: int | None = None) -> State:
+        """One run's state in a stage, with all clients' or with only so many."""
+        key = phase % len(self.phases), residents
+        if key not in self._state_shapes:
+            start = functools.partial(initial_state, self.phases[phase].recipe, residents=residents)
+            self._state_shapes[key] = jax.eval_shape(start, self.sample_run)
+        return self._state_shapes[key]
+
+    def phase_of(self, stage: str | None) -> int:
+        return [phase.recipe.stage for phase in self.phases].index(stage) if stage else 0
 
     def arguments(self, runs: Sequence[RunConfig]) -> Run:
         """These runs' arguments, stacked."""

@@ -6,7 +6,9 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
 import psutil
+from jax.experimental import multihost_utils
 
 GB = 1e9
 _MOST_CPU_DEVICES = 64
@@ -14,11 +16,12 @@ _MOST_CPU_DEVICES = 64
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
-    """`memory` is the bytes that a sweep may use: in all on the CPU, and on each device elsewhere."""
+    """`memory` is the bytes that a sweep may use: on each host for the CPU, and on each device elsewhere."""
 
     backend: str
     devices: int
     memory: float
+    hosts: int = 1
 
     @property
     def is_cpu(self) -> bool:
@@ -33,7 +36,10 @@ def detect(memory_gb: float | None = None) -> Hardware:
         free = statistics["bytes_limit"] - statistics.get("bytes_in_use", 0)
     else:
         free = min(psutil.virtual_memory().available + psutil.Process().memory_info().rss, _container_limit())
-    return Hardware(jax.default_backend(), len(devices), min(0.9 * free, (memory_gb or float("inf")) * GB))
+    memory = min(0.9 * free, (memory_gb or float("inf")) * GB)
+    if jax.process_count() > 1:  # All hosts must come to the same plan.
+        memory = float(multihost_utils.process_allgather(np.float32(memory)).min())
+    return Hardware(jax.default_backend(), jax.device_count(), memory, jax.process_count())
 
 
 def set_up_jax() -> None:

@@ -23,7 +23,7 @@ def describe(plan: Plan, labels: dict[str, Any]) -> dict[str, Any]:
         "format_version": results.FORMAT_VERSION,
         **labels,
         "simulated": federation.description.simulated,
-        "config": _axes(plan.grid),
+        "config": _axes(plan.whole_grid),
         "data_fingerprint": federation.fingerprint,
         "data_path": None if federation.path is None else str(federation.path),
         "data": federation.summary(),
@@ -34,6 +34,9 @@ def describe(plan: Plan, labels: dict[str, Any]) -> dict[str, Any]:
         "backend": plan.hardware.backend,
         "device_count": plan.hardware.devices,
         "programs": plan.programs,
+        "process_count": plan.hardware.hosts,
+        "search": plan.search,
+        "shard": plan.shard,
         "keep_models": plan.keep_models,
         "plan": [job.record() for job in plan.jobs],
     }
@@ -46,14 +49,21 @@ def check_continues(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> N
             f"--data is not the data that {folder} was trained on ({old['data']['name']}, fingerprint "
             f"{old['data_fingerprint'][:12]}). Give that data, or a new --workdir."
         )
-    changes = {}
+    changes = {"search": ([old["search"]], [new["search"]])} if old["search"] != new["search"] else {}
+    # Each of these depends on the whole list: the rungs on the rounds, and a shard's runs on all else.
+    frozen = {"rounds"} if new["search"] == "halving" else set()
+    if new["shard"]:
+        frozen = {name for axes in new["config"].values() for name in axes} - {"rounds"}
+        if list(old["config"]) != list(new["config"]):
+            changes["algorithm"] = list(old["config"]), list(new["config"])
     for algorithm, axes in old["config"].items():
         if algorithm not in new["config"]:
             changes["algorithm"] = list(old["config"]), list(new["config"])
             continue
         for name, values in axes.items():
             now = new["config"][algorithm].get(name, values)
-            if now[0] < values[0] if name == "rounds" else not set(map(show, values)) <= set(map(show, now)):
+            grows = now[0] >= values[0] if name == "rounds" else set(map(show, values)) <= set(map(show, now))
+            if not grows or (name in frozen and show(now) != show(values)):
                 changes.setdefault(name, (values, now))
     if changes:
         listed = "; ".join(
@@ -61,8 +71,8 @@ def check_continues(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> N
         )
         raise UserError(
             f"{folder} holds a sweep with other settings: {listed}. "
-            "A sweep can gain values, seeds and rounds, but lose none. "
-            "Keep the old ones, or give a new --workdir."
+            "A sweep can gain values, seeds and rounds, but lose none; one in shards only rounds, and "
+            "one under halving no rounds. Keep the old ones, or give a new --workdir."
         )
 
 

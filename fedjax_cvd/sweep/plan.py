@@ -7,14 +7,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fedjax_cvd import results
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.engine.layout import Layout
+from fedjax_cvd.errors import UserError
 from fedjax_cvd.sweep import footprint, planner
 from fedjax_cvd.sweep.config import RunConfig
 from fedjax_cvd.sweep.groups import Group, group_runs
 from fedjax_cvd.sweep.hardware import GB, Hardware
 
 KeepModels = Literal["best", "all", "none"]
+Search = Literal["grid", "halving"]
 _SMALL_ENOUGH_TO_KEEP = 1 * GB
 
 
@@ -29,6 +32,13 @@ class Job:
     def replanned(self, **changes: Any) -> "Job":
         problem = dataclasses.replace(self.problem, **changes)
         return Job(self.group, problem, planner.choose(problem))
+
+    def fitted(self, counted: float) -> "Job":
+        """The job itself, or a smaller one if the compiler counts more on a device than may be used."""
+        problem, needed = self.problem, counted * self.problem.sharers(self.layout)
+        if problem.fixed_memory(self.layout) + needed <= problem.hardware.memory:
+            return self
+        return self.replanned(excess=1.05 * needed / problem.working_memory(self.layout))
 
     def as_recorded(self, record: dict[str, Any] | None, pending: int) -> "Job":
         """The job with its recorded layout if that still serves, or else with one for the pending runs."""
@@ -59,6 +69,8 @@ class Job:
                 math.ceil(self.problem.footprint.cohort / layout.client_devices / layout.client_width),
                 layout.client_width,
             )
+            + "; data streams from the host" * layout.streamed
+            + "; client states stay on the host" * bool(layout.resident_clients)
         )
 
 
@@ -71,10 +83,13 @@ class Plan:
     """
 
     federation: Federation
+    whole_grid: Sequence[RunConfig]
     grid: Sequence[RunConfig]
     jobs: Sequence[Job]
     hardware: Hardware
     keep_models: KeepModels
+    search: Search = "grid"
+    shard: str | None = None
     seconds: float | None = None
 
     @property
@@ -96,6 +111,8 @@ class Plan:
         states = [job.problem.footprint.state for job in self.jobs]
         best = {job.group.config.algorithm: state for job, state in zip(self.jobs, states, strict=True)}
         kept = {"all": _all_states(self.jobs), "best": sum(best.values()), "none": 0}[self.keep_models]
+        if self.search == "halving":  # Every run waits on disk for the first cut.
+            kept = _all_states(self.jobs)
         return (
             kept + 2 * max(job.layout.runs * state for job, state in zip(self.jobs, states, strict=True))
         ) / GB
@@ -119,11 +136,22 @@ class Plan:
 
 def make_plan(
     federation: Federation,
-    grid: Sequence[RunConfig],
+    whole_grid: Sequence[RunConfig],
     hardware: Hardware,
     execution: planner.Execution,
     keep_models: KeepModels | None,
+    search: Search,
+    shard: tuple[int, int] | None,
 ) -> Plan:
+    """`shard` is `(I, N)`, with I from 1: every Nth run, so that each job has some of every algorithm."""
+    grid = whole_grid[shard[0] - 1 :: shard[1]] if shard else whole_grid
+    if shard and (search == "halving" or shard[1] > len(whole_grid)):
+        reason = (
+            "--search=halving compares all runs"
+            if search == "halving"
+            else f"there are only {len(whole_grid)} runs"
+        )
+        raise UserError(f"This grid cannot be cut into {shard[1]} shards: {reason}.")
     jobs = []
     activations: dict[str, int] = {}
     for group in group_runs(federation, grid):
@@ -135,7 +163,9 @@ def make_plan(
         )
         jobs.append(Job(group, problem, planner.choose(problem)))
     keep = keep_models or ("all" if _all_states(jobs) <= _SMALL_ENOUGH_TO_KEEP else "best")
-    return Plan(federation, grid, jobs, hardware, keep)
+    return Plan(
+        federation, whole_grid, grid, jobs, hardware, keep, search, shard and results.shard_name(*shard)
+    )
 
 
 def duration(seconds: float) -> str:
@@ -147,9 +177,8 @@ def duration(seconds: float) -> str:
 
 def _copies(inputs: np.ndarray, hardware: Hardware) -> int:
     """How often the examples are held in the memory that counts. The CPU reads a mapped file in place."""
-    if not hardware.is_cpu:
-        return 1
-    return 0 if isinstance(inputs, np.memmap) or not inputs.strides[0] else 1 + hardware.devices
+    mapped = isinstance(inputs, np.memmap) or not inputs.strides[0]
+    return 1 if mapped or not hardware.is_cpu else 1 + hardware.devices // hardware.hosts
 
 
 def _all_states(jobs: Sequence[Job]) -> int:

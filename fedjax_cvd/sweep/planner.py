@@ -19,8 +19,9 @@ _CPU_STEP, _ACCELERATOR_STEP = 2e6, 4e9
 _MOST_WASTE = 1.25  # Clients whose steps differ by more are looped over.
 _ROUND_TRAFFIC = 4e9  # A device loops over runs until a round moves this much memory, about a second's work.
 _MOST_LOOPED_RUNS = 256
+_MOST_DATA = 0.75  # Data that would take more of the memory streams from the host.
 _SCORED_AT_ONCE = 16e6
-_PROCESS = 0.75e9  # Python, JAX and the compiler.
+_PROCESS, _COMPILER_PER_TENSOR, _COMPILER = 0.7e9, 12e6, 1.2e9  # What Python, JAX and XLA themselves take.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,21 +42,35 @@ class Problem:
 
     def memory(self, layout: Layout) -> float:
         """The estimated peak, to compare with `hardware.memory`."""
-        return self.fixed_memory + self.excess * self.working_memory(layout)
+        return self.fixed_memory(layout) + self.excess * self.working_memory(layout)
 
-    @property
-    def fixed_memory(self) -> float:
-        return self.data + _PROCESS * self.hardware.is_cpu
+    def fixed_memory(self, layout: Layout) -> float:
+        """What the compiler's count of a program leaves out."""
+        each, data = self.footprint, 0 if layout.streamed else self.data
+        if not self.hardware.is_cpu:
+            return data
+        hosted = layout.runs * (each.absent if layout.resident_clients else 0)
+        return data + hosted + _PROCESS + min(_COMPILER_PER_TENSOR * each.tensors, _COMPILER)
 
     def working_memory(self, layout: Layout) -> float:
         each = self.footprint
-        resident = layout.run_loops * (3 * each.state + each.arguments + 3 * each.outputs)
+        state = each.state - (each.absent if layout.resident_clients else 0)
+        resident = layout.run_loops * (3 * state + each.arguments + 3 * each.outputs)
         step = max(each.step, layout.score_width * each.activations / 4)
-        one_device = layout.run_width * (resident + 2 * each.model + layout.client_width * step)
-        return one_device * (layout.devices if self.hardware.is_cpu else 1)
+        return (
+            self.sharers(layout) * layout.run_width * (resident + 2 * each.model + layout.client_width * step)
+        )
+
+    def sharers(self, layout: Layout) -> int:
+        """The devices that draw on the same memory."""
+        return layout.devices // self.hardware.hosts if self.hardware.is_cpu else 1
 
     def fits(self, layout: Layout) -> bool:
-        return layout.devices <= self.hardware.devices and self.memory(layout) <= self.hardware.memory
+        """Several hosts must all take part, since they run each program together."""
+        spare = self.hardware.devices - layout.devices
+        return (spare >= 0 if self.hardware.hosts == 1 else spare == 0) and self.memory(
+            layout
+        ) <= self.hardware.memory
 
 
 def choose(problem: Problem) -> Layout:
@@ -68,9 +83,7 @@ def choose(problem: Problem) -> Layout:
 
 def _fastest(problem: Problem) -> Layout:
     each, hardware = problem.footprint, problem.hardware
-    run_devices = min(hardware.devices, problem.runs)
-    # The CPU's devices share its cores anyway, and its collectives give up on a slow partner.
-    client_devices = 1 if hardware.is_cpu else min(hardware.devices // run_devices, each.cohort)
+    run_devices, client_devices = _mesh(problem)
     runs, clients = math.ceil(problem.runs / run_devices), math.ceil(each.cohort / client_devices)
     run_width, client_width = (runs, clients) if problem.execution == "vmap" else (1, 1)
     if problem.execution == "auto":
@@ -80,22 +93,41 @@ def _fastest(problem: Problem) -> Layout:
     traffic = run_width * each.cohort * each.steps * each.step
     loops = min(math.ceil(runs / run_width), _ROUND_TRAFFIC // traffic, _MOST_LOOPED_RUNS // run_width)
     score_width = min(max(each.batch, int(_SCORED_AT_ONCE // each.activations)), 4096)
-    return Layout(run_devices, max(1, int(loops)), run_width, client_devices, client_width, score_width)
+    streamed = problem.data > _MOST_DATA * hardware.memory
+    return Layout(
+        run_devices, max(1, int(loops)), run_width, client_devices, client_width, score_width, streamed
+    )
+
+
+def _mesh(problem: Problem) -> tuple[int, int]:
+    """The devices along runs, and along clients."""
+    devices, hardware = problem.hardware.devices, problem.hardware
+    if hardware.is_cpu:  # Its devices share the cores anyway, and its collectives give up on a slow partner.
+        return devices if hardware.hosts > 1 else min(devices, problem.runs), 1
+    if hardware.hosts > 1:
+        run_devices = max(count for count in range(1, min(devices, problem.runs) + 1) if devices % count == 0)
+        return run_devices, devices // run_devices
+    run_devices = min(devices, problem.runs)
+    return run_devices, min(devices // run_devices, problem.footprint.cohort)
 
 
 def _smaller(problem: Problem, layout: Layout) -> Layout:
-    """Gives up the parallelism that is worth least."""
-    for name in ("run_loops", "client_width", "run_width", *["run_devices"] * problem.hardware.is_cpu):
+    """Gives up the parallelism that is worth least, and at last moves what it can to the host."""
+    alone = problem.hardware.is_cpu and problem.hardware.hosts == 1
+    for name in ("run_loops", "client_width", "run_width", *["run_devices"] * alone):
         if (value := getattr(layout, name)) > 1:
             return dataclasses.replace(layout, **{name: value * 3 // 4})
     if layout.score_width > problem.footprint.batch:
         return dataclasses.replace(layout, score_width=problem.footprint.batch)
+    if problem.footprint.absent and not layout.resident_clients:
+        return dataclasses.replace(layout, resident_clients=problem.footprint.cohort)
+    if not layout.streamed:
+        return dataclasses.replace(layout, streamed=True)
     each = problem.footprint
     remedies = {
         "lower --batch_size": each.batch * each.activations,
         "choose a smaller --model": 10 * each.model,
-        "simulate fewer --clients": 3 * (each.state - each.model),
-        "prepare less data, or at a lower resolution": problem.data,
+        "lower --clients or --clients_per_round": 3 * (each.state - each.model),
     }
     raise UserError(
         f"One run needs about {problem.memory(layout) / GB:.2f} GB, and "

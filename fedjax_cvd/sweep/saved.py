@@ -34,6 +34,8 @@ class SavedRun:
 
     def __init__(self, folder: Path, run: str, data: Federation | None = None) -> None:
         hardware.set_up_jax()
+        parts = results.load_results(folder).parts
+        folder = next((part for part in parts if run in files.read_csv(part / "runs.csv")["run"]), parts[0])
         self._manifest, self._data = results.load_results(folder).manifest, data
         self.description = Description.from_manifest(
             self._manifest["data"] | {"sites": list(self._manifest["data"]["sites"])}

@@ -16,7 +16,7 @@ from typing import Any
 from fedjax_cvd import files, results
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import show
-from fedjax_cvd.sweep import checkpoints, lock
+from fedjax_cvd.sweep import checkpoints, hosts, lock
 from fedjax_cvd.sweep.config import RunConfig
 
 
@@ -25,11 +25,13 @@ class Standing:
     """How far a run has come.
 
     Attributes:
-        status: `stopped` until it is `done` or has `diverged`.
+        status: `stopped` until it is `done`, has `diverged` or is `halved` away.
         stage: The stage that it is in, or `None` before it starts.
         round: The rounds of that stage that lie behind it.
         checkpoint: The folder that holds its state.
         score: Its last headline score, which `--keep_models=best` goes by.
+        paused: Its chunk has broken up, so it may go on in any other.
+        rung_scores: Its score at each round where the field was cut.
     """
 
     status: str = "stopped"
@@ -37,14 +39,16 @@ class Standing:
     round: int = 0
     checkpoint: str | None = None
     score: float | None = None
+    paused: bool = False
+    rung_scores: dict[str, float | None] = dataclasses.field(default_factory=dict)
 
 
 class Workdir:
-    """A work directory that this process holds the lock of.
+    """A work directory that this process holds the lock of. On other hosts it only keeps the standings.
 
     Attributes:
         manifest: As it was found, or `None` in a new folder.
-        members: The runs in each checkpoint, in the order of its first axis.
+        members: The runs in each checkpoint, in the order of its first axis. An idle slot has no name.
     """
 
     def __init__(self, path: Path, check_lock: Callable[[], None]) -> None:
@@ -58,10 +62,15 @@ class Workdir:
         self._cells: dict[str, dict[str, Any]] = {}
 
     def begin(
-        self, manifest: dict[str, Any], grid: Sequence[RunConfig], baselines: Mapping[str, str]
+        self, manifest: dict[str, Any], grid: Sequence[RunConfig], baselines: Mapping[str, str], scores: str
     ) -> None:
-        """Records the sweep. `baselines` names each run's constant predictor."""
-        self.record(manifest)
+        """Records the sweep. `baselines` names each run's constant predictor, and `scores` has their rows."""
+        hosts.least(0)  # Every host has read the folder before it changes.
+        self.manifest = manifest
+        self.amend()
+        if hosts.is_writer():
+            with files.replacing(self.path / "baselines.csv") as file:
+                file.write(",".join(results.BASELINE_COLUMNS) + "\n" + scores)
         self.standings = {run.id: self.standings.get(run.id, Standing()) for run in grid}
         data = manifest["data"]["name"]
         shown = {
@@ -81,8 +90,11 @@ class Workdir:
             self._cells[run.id] = shown[run.config] | own | {"data": data}
         self.commit()
 
-    def record(self, manifest: dict[str, Any]) -> None:
-        files.write_json(self.path / "manifest.json", manifest)
+    def amend(self, **fields: Any) -> None:
+        """Writes the manifest, with these fields changed."""
+        self.manifest = {**(self.manifest or {}), **fields}
+        if hosts.is_writer():
+            files.write_json(self.path / "manifest.json", self.manifest)
 
     def add_rows(self, text: str) -> None:
         self._rows.append(text)
@@ -95,16 +107,20 @@ class Workdir:
         return name
 
     def commit(self) -> None:
-        self._check_lock()
-        content = "".join(self._rows).encode()
+        used = {standing.checkpoint for standing in self.standings.values()}
+        self.members = {name: runs for name, runs in self.members.items() if name in used}
+        content, self._rows = "".join(self._rows).encode(), []
+        if hosts.is_writer():
+            self._check_lock()
+            self._write(content)
+
+    def _write(self, content: bytes) -> None:
         with (self.path / "metrics.csv").open("ab") as file:
             file.truncate(self._length)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        self._length, self._crc, self._rows = self._length + len(content), zlib.crc32(content, self._crc), []
-        used = {standing.checkpoint for standing in self.standings.values()}
-        self.members = {name: runs for name, runs in self.members.items() if name in used}
+        self._length, self._crc = self._length + len(content), zlib.crc32(content, self._crc)
         progress = {
             "metrics": {"bytes": self._length, "crc32": self._crc},
             "runs": {run: vars(standing) for run, standing in self.standings.items() if standing.stage},
@@ -119,7 +135,8 @@ class Workdir:
     def _run_row(self, run: str) -> list[Any]:
         standing = self.standings[run]
         cells = self._cells[run] | {
-            "status": standing.status,
+            "status": "stopped" if standing.status == "halved" else standing.status,
+            "halved": show(standing.status == "halved"),
             "round": standing.round if standing.stage == "main" else 0,
             "kept": show(standing.status == "done" and standing.checkpoint is not None),
         }
@@ -132,7 +149,7 @@ def opened(path: Path) -> Iterator[Workdir]:
     check_usable(path)
     try:
         path.mkdir(parents=True, exist_ok=True)
-        with lock.holding(path) as check_lock:
+        with lock.holding(path) if hosts.is_writer() else contextlib.nullcontext(lambda: None) as check_lock:
             yield Workdir(path, check_lock)
     except OSError as error:
         raise UserError(

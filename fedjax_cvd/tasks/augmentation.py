@@ -7,7 +7,7 @@ _MARGIN = 4
 
 
 def flip_and_crop(images: jax.Array, black: jax.Array, key: jax.Array) -> jax.Array:
-    """Mirrors half of the images and, independently, shifts half by up to four pixels, filling with `black`."""
+    """Mirrors half of the images and, independently, shifts half by up to four pixels over `black`."""
 
     def one(image: jax.Array, lots: jax.Array) -> jax.Array:
         shifts = jnp.where(lots[1] < 0.5, (lots[2:] * (2 * _MARGIN + 1)).astype(jnp.int32), _MARGIN)

@@ -68,7 +68,17 @@ def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a
     names = list(DEFAULTS | {name: None for run in runs for name in run.settings})
     table = [
         [
-            *(run.name, run.algorithm, run.seed, run.status, len(run.curve), "false", data["name"], "c"),
+            *(
+                run.name,
+                run.algorithm,
+                run.seed,
+                run.status,
+                len(run.curve),
+                "false",
+                "false",
+                data["name"],
+                "c",
+            ),
             *((DEFAULTS | run.settings).get(name, "") for name in names),
         ]
         for run in runs

@@ -96,7 +96,7 @@ def test_a_killed_process_resumes_to_the_rows_of_an_unbroken_one(tmp_path):
 def test_more_seeds_and_values_train_only_the_new_runs(finished, monkeypatch):
     before, started, of = contents(finished)[0], [], chunk.Chunk.of
     monkeypatch.setattr(
-        chunk.Chunk, "of", lambda compiled, runs, active: started.extend(runs) or of(compiled, runs, active)
+        chunk.Chunk, "of", lambda compiled, slots: started.extend(filter(None, slots)) or of(compiled, slots)
     )
     results = toy.sweep(finished, **GRID | {"seeds": "1-4"})
     assert sorted(run.seed for run in started) == [3, 3, 4, 4]

@@ -26,7 +26,7 @@ def sweep(workdir, **settings):
 
 def scores(results):
     """Every row's value, by its other columns."""
-    table = results.metrics.astype({name: str for name in results.metrics.select_dtypes("category")})
+    table = results.metrics.astype(dict.fromkeys(results.metrics.select_dtypes("category"), str))
     return table.set_index(list(table.columns[:-1]))["value"].sort_index()
 
 

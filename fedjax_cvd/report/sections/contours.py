@@ -24,7 +24,7 @@ Entries = Mapping[str, np.ndarray]
 
 
 def figures(sweep: Sweep) -> list[Figure]:
-    path = sweep.path / "contours.npz"
+    path = sweep.artefacts / "contours.npz"
     if not path.is_file():
         return []
     try:

@@ -12,7 +12,7 @@ from fedjax_cvd.report.units import DRIFTS, unit_of
 
 
 def tables(experiment: Experiment) -> list[Table]:
-    path = experiment.sweep.path / "published.csv"
+    path = experiment.sweep.artefacts / "published.csv"
     if not (experiment.sweep.data.get("benchmark") and path.is_file()):
         return []
     # Where FedAvg ran with both weightings, the papers' is the one by size.

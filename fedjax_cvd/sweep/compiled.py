@@ -1,0 +1,74 @@
+"""A job's programs, compiled ahead of time."""
+
+import concurrent.futures
+from typing import Any
+
+import jax
+import numpy as np
+
+from fedjax_cvd.engine.programs import Common, Programs, Span
+from fedjax_cvd.engine.run import State
+from fedjax_cvd.engine.streaming import Stream
+from fedjax_cvd.sweep.plan import Job
+
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves the upper half of AVX-512 idle otherwise.
+
+
+class Compiled:
+    """The programs of each stage, compiled side by side, and the data on the devices."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, group = job, job.group
+        recipes = [phase.recipe for phase in group.phases]
+        stages = [
+            Programs(recipe, job.layout, before)
+            for recipe, before in zip(recipes, [None, *recipes], strict=False)
+        ]
+        self.shared, self.by_run = stages[0].shared, stages[0].by_run
+        data = group.data._replace(inputs=Stream(group.data.inputs)) if job.layout.streamed else group.data
+        self.common = self.shared(Common(data, group.shared_shards))
+        self._programs: dict[tuple[int, str], concurrent.futures.Future] = {}
+        self._pool = concurrent.futures.ThreadPoolExecutor(2)
+        # GPUs and TPUs would otherwise multiply float32 with fewer bits.
+        with jax.default_matmul_precision(
+            "highest" if group.config.options.precision == "float32" else "default"
+        ):
+            for phase, programs in enumerate(stages):
+                self._compile(phase, programs)
+        self._pool.shutdown(wait=False)
+
+    def program(self, phase: int, name: str) -> Any:
+        """The compiled function, or `None` if the algorithm has no use for it."""
+        future = self._programs.get((phase, name))
+        return future and future.result()
+
+    def memory(self) -> float:
+        """The compiler's count of the most that one device needs, the data aside."""
+        counts = [future.result().memory_analysis() for future in self._programs.values()]
+        return max((c.temp_size_in_bytes + c.output_size_in_bytes for c in counts if c), default=0)
+
+    def _compile(self, phase: int, programs: Programs) -> None:
+        group, layout = self.job.group, self.job.layout
+
+        def states(phase: int) -> State:
+            def stacked(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+                return jax.ShapeDtypeStruct((layout.runs, *x.shape), x.dtype)
+
+            return programs.abstract(jax.tree.map(stacked, group.state_shape(phase, layout.resident_clients)))
+
+        each = programs.abstract(
+            (group.arguments(group.runs[:1] * layout.runs), np.zeros(layout.runs, np.int32))
+        )
+        number, algorithm = np.int32(0), group.build(phase)[1]
+        wanted = {
+            "train": (Span(number, number, number), states(phase)),
+            "start": ((), states(phase - 1) if phase else None),
+            "score_global": (number, states(phase)) if algorithm.global_model or algorithm.predict else None,
+            "score_personal": (number, states(phase)) if algorithm.personal_model else None,
+            "cohort": (number, states(phase)) if layout.resident_clients else None,
+        }
+        options = _CPU_OPTIONS if self.job.problem.hardware.is_cpu else None
+        for name, arguments in wanted.items():
+            if arguments is not None:
+                lowered = getattr(programs, name).lower(self.common, arguments[0], each, arguments[1])
+                self._programs[phase, name] = self._pool.submit(lowered.compile, options)

@@ -1,0 +1,56 @@
+"""Training programs lowered for hardware that is not here."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import fedjax_cvd as fc
+from fedjax_cvd.algos import ALGORITHMS
+from fedjax_cvd.engine.programs import Common, Programs, Span
+from fedjax_cvd.models import MODELS
+
+ALL_ALGORITHMS = [name for name in ALGORITHMS if ALGORITHMS.is_built_in(name)]
+ALL_MODELS = [name for name in MODELS if MODELS.is_built_in(name)]
+
+
+def federation(model):
+    shape = (1000, 12) if re.match("resnet1d|transformer|lstm", model) else (32, 32, 1)
+    targets = np.arange(10) % 3
+    if model.startswith("unet"):
+        targets = np.broadcast_to(targets[:, None, None], (10, 32, 32))
+    return fc.Federation.from_arrays(np.ones((10, *shape)), targets, list("ab") * 5, simulated=True)
+
+
+def lowered(algorithm, model, platform):
+    plan = fc.plan_sweep(
+        data=federation(model), algorithm=algorithm, model=model, batch_size=2
+    )
+    (job,) = plan.jobs
+    group, number = job.group, np.int32(1)
+    programs = Programs(group.phases[-1].recipe, job.layout)
+    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), group.state_shape())
+    each = group.arguments(group.runs), np.zeros(1, np.int32)
+    arguments = Common(group.data, group.shared_shards), Span(number, number, number), each, state
+    return jax.export.export(programs.train, platforms=[platform])(*arguments).mlir_module()
+
+
+def cases():
+    quick = {("fedavg", "resnet1d-compact", "tpu")}
+    pairs = [(name, "unet-compact") for name in ALL_ALGORITHMS] + [("fedavg", name) for name in ALL_MODELS]
+    every = [(*pair, platform) for pair in dict.fromkeys(pairs) for platform in ("tpu", "cuda")]
+    return [case if case in quick else pytest.param(*case, marks=pytest.mark.slow) for case in every]
+
+
+@pytest.mark.parametrize("algorithm, model, platform", cases())
+def test_no_float64_host_callback_or_cpu_form_enters_the_program(algorithm, model, platform, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: {"cuda": "gpu"}.get(platform, platform))
+    monkeypatch.setattr("fedjax_cvd.sweep.planner.Problem.fits", lambda *_: True)
+    text = lowered(algorithm, model, platform)
+    assert "stablehlo.while" in text
+    assert not re.findall(r"xf64>|<f64>|custom_call @\w*callback|optimization_barrier", text)
+
+
+def test_the_cpus_own_forms_would_be_noticed():
+    assert "optimization_barrier" in lowered("fedavg", "cnn", "cpu")

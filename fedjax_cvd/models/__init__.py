@@ -20,6 +20,11 @@ MODELS = Registry(
         "unet-compact": "unet:unet_compact",
         "unetr": "unetr:unetr",
         "cnn": "cnn:cnn",
+        **{
+            f"convnextv2-{size}": f"convnext:{size}"
+            for size in ("atto", "femto", "pico", "nano", "tiny", "base", "large", "huge")
+        },
+        "mobilenetv2": "mobilenet:mobilenetv2",
         "logistic": "mlp:logistic",
         "mlp": "mlp:mlp",
     },

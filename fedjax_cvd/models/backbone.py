@@ -1,5 +1,7 @@
 """What the ImageNet architectures share: their settings, the input that they expect, and timm's weights."""
 
+import functools
+from collections.abc import Callable
 from typing import Annotated
 
 import flax.linen as nn
@@ -7,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from fedjax_cvd.errors import UserError
+from fedjax_cvd.models import timm_weights
 from fedjax_cvd.models.layers import Shape, require_rank
 from fedjax_cvd.settings import About
 
@@ -28,6 +31,11 @@ class Backbone(nn.Module):
     outputs: int
     size: int | None
     pretrained: str | None
+
+    @nn.nowrap
+    def weight_loader(self) -> Callable[[timm_weights.Tensors], timm_weights.Tensors] | None:
+        """See `Network.pretrained_shapes`."""
+        return None if self.pretrained is None else functools.partial(timm_weights.load, self.pretrained)
 
     @nn.nowrap
     def prepared(self, x: jax.Array) -> jax.Array:

@@ -4,9 +4,25 @@ import flax.linen as nn
 import jax
 
 from fedjax_cvd.errors import UserError
-from fedjax_cvd.models.layers import Conv, Dense, Shape, require_rank
-from fedjax_cvd.models.ops import norm
-from fedjax_cvd.models.ops.pool import max_pool
+from fedjax_cvd.models.layers import Dense, Shape, fan_in_uniform, require_rank
+from fedjax_cvd.models.ops.conv import conv
+from fedjax_cvd.models.ops.group_norm import pooled_group_norm
+
+
+class Block(nn.Module):
+    """A 3 x 3 convolution, GroupNorm, ReLU and a 2 x 2 max-pool. The last two commute."""
+
+    width: int
+    groups: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        initial, channels = fan_in_uniform(9 * x.shape[-1]), (self.width,)
+        x = conv(x, self.param("kernel", initial, (3, 3, x.shape[-1], self.width)), (1, 1), [(1, 1)] * 2)
+        bias = self.param("bias", initial, channels)
+        scale = self.param("scale", nn.initializers.ones, channels)
+        shift = self.param("shift", nn.initializers.zeros, channels)
+        return nn.relu(pooled_group_norm(x, bias, scale, shift, self.groups))
 
 
 class CNN(nn.Module):
@@ -18,9 +34,7 @@ class CNN(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for width in self.widths:
-            x = Conv(width, 3, use_bias=True)(x)
-            x = nn.GroupNorm(self.groups, epsilon=norm.EPSILON)(x)
-            x = nn.relu(max_pool(x, 2, stride=2))
+            x = Block(width, self.groups)(x)
         x = nn.relu(Dense(self.hidden)(x.reshape(len(x), -1)))
         return Dense(self.outputs)(x)
 

@@ -29,7 +29,7 @@ def load(source: str, wanted: Tensors) -> Tensors:
             return {key: _read(label, file, name, wanted[key].shape) for name, key in names.items()}
     except (safetensors.SafetensorError, OSError) as error:
         raise UserError(
-            f"{label} cannot be read as safetensors ({error}). Download it again, or convert it to that format."
+            f"{label} cannot be read as safetensors ({error}). Download it again, or convert it."
         ) from error
 
 
@@ -61,7 +61,7 @@ def _locate(source: str) -> Path:
 def _check_names(label: str, wanted: Collection[str], present: Collection[str]) -> None:
     if missing := [name for name in wanted if name not in present]:
         raise UserError(
-            f"{label} lacks {len(missing)} of the model's {len(wanted)} tensors, such as {missing[0]}. {_REMEDY}"
+            f"{label} lacks {len(missing)} of {len(wanted)} tensors, such as {missing[0]}. {_REMEDY}"
         )
     if spare := [name for name in present if name not in wanted and not _UNUSED.fullmatch(name)]:
         raise UserError(f"{label} has tensors that the model has no place for, such as {spare[0]}. {_REMEDY}")

@@ -10,8 +10,11 @@ from scipy import special
 
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models import MODELS
+from fedjax_cvd.models.cnn import CNN
+from fedjax_cvd.models.convnext import ConvNeXt
 from fedjax_cvd.models.lstm import LSTM
 from fedjax_cvd.models.mlp import MLP
+from fedjax_cvd.models.mobilenet import MobileNetV2
 from fedjax_cvd.models.network import Network, build
 from fedjax_cvd.models.resnet1d import ResNet1d
 from fedjax_cvd.models.transformer import Transformer
@@ -44,6 +47,9 @@ MINIATURES = {
     "vgg-2d": Network(VGG(3, 2, 2, 16, 0.5), (9, 14, 1)),
     "unet": Network(UNet(3, 2), (19, 30, 1)),
     "unetr": Network(UNETR(3, 2, 8, 2, (1, 2, 3, 4)), (19, 30, 1)),
+    "cnn": Network(CNN(3, (4, 6), 8, 2), (8, 10, 1)),
+    "convnext": Network(ConvNeXt(3, None, None, 4, (1, 1)), (9, 40, 1)),
+    "mobilenet": Network(MobileNetV2(3, None, None, ((4, 1, 1), (4, 2, 2))), (9, 35, 3)),
 }
 QUICK = ("mlp", "lstm")
 

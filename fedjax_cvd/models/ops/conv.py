@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from fedjax_cvd.models.ops import tiled, winograd
+from fedjax_cvd.models.ops import patches, tiled, winograd
 from fedjax_cvd.models.ops.backend import on_cpu
 from fedjax_cvd.models.ops.padding import Padding, resize
 
@@ -56,6 +56,8 @@ def cpu_conv(x: jax.Array, kernel: jax.Array, stride: Sequence[int], padding: Pa
         return tiled.tiled_conv(x, kernel, padding[0], size)
     if winograd.suits(x.shape, kernel.shape, x.dtype):
         return winograd.winograd_conv(x, kernel, padding)
+    if patches.suits(kernel.shape):
+        return patches.patch_conv(x, kernel, padding)
     return _direct_conv(x, kernel, padding)
 
 

@@ -80,7 +80,7 @@ def private_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def choice(workdir: str) -> dict[str, Any]:
-    """The rate with the best last validation accuracy, and the mean and SD of its accuracies over the seeds."""
+    """The rate with the best last validation accuracy, and its accuracies' means and SDs over the seeds."""
     results = load_results(workdir)
     rows = results.metrics.query("metric == 'accuracy' and site == 'GLOBAL' and slice == ''")
     rows = rows.merge(results.runs.query("status == 'done'")[["run", "round", "lr"]])

@@ -39,7 +39,7 @@ class Programs:
     slots that fill a last chunk are marked as failed too. Groups of failed runs cost nothing.
 
     Attributes:
-        start: Gives the first state, from the earlier stage's last state or from `None`.
+        start: Takes any pretrained weights. Gives the first state, from the earlier stage's last or `None`.
         train: Takes a `Span`, consumes the state, and gives `(state, failed)`.
         score_global, score_personal: Take the round's number, and give the task's outputs.
         cohort: Takes the round's number, and gives its clients' ids.
@@ -62,10 +62,15 @@ class Programs:
     def by_run(self, tree: Tree) -> Tree:
         return _placed(tree, NamedSharding(self._mesh, PartitionSpec(RUNS)), in_place=False)
 
-    def abstract(self, tree: Tree) -> Tree:
-        """The shapes of a tree with the run as first axis, for compiling ahead of time."""
-        sharding = NamedSharding(self._mesh, PartitionSpec(RUNS))
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+    def abstract(self, tree: Tree, by_run: bool = True) -> Tree:
+        """The shapes that `by_run` or `shared` would give, for compiling ahead of time."""
+        sharding = NamedSharding(self._mesh, PartitionSpec(RUNS) if by_run else PartitionSpec())
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                x.shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=sharding
+            ),
+            tree,
+        )
 
     def _over_runs(self, function: Callable[..., Tree], **options: Any) -> jax.stages.Wrapped:
         def on_device(common: Common, argument: Tree, each: Tree, state: Tree) -> Tree:
@@ -88,10 +93,12 @@ class Programs:
 
         return wide(one, self.layout.run_width)(runs, *more)
 
-    def _start(self, common: Common, _: Tree, each: tuple[Run, jax.Array], before: State | None) -> State:
+    def _start(
+        self, common: Common, pretrained: Tree, each: tuple[Run, jax.Array], before: State | None
+    ) -> State:
         def start(run: Run, before: State | None) -> State:
             if before is None or self._earlier is None:
-                return initial_state(self.recipe, run, None, self.layout.resident_clients)
+                return initial_state(self.recipe, run, None, self.layout.resident_clients, pretrained)
             global_model = self._earlier.build(run.numbers)[1].global_model
             assert global_model is not None, "A stage hands on its global model, so it must have one."
             return initial_state(self.recipe, run, global_model(before.server), self.layout.resident_clients)

@@ -13,7 +13,7 @@ from fedjax_cvd.algos.contract import Algorithm
 from fedjax_cvd.algos.examples import Array, Examples
 from fedjax_cvd.algos.trainer import Trainer
 from fedjax_cvd.engine.randomness import key_of
-from fedjax_cvd.models.network import Model, Tree
+from fedjax_cvd.models.network import Model, Tensors, Tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,12 +111,16 @@ class State(NamedTuple):
 
 
 def initial_state(
-    recipe: Recipe, run: Run, model: Model | None = None, residents: int | None = None
+    recipe: Recipe,
+    run: Run,
+    model: Model | None = None,
+    residents: int | None = None,
+    pretrained: Tensors | None = None,
 ) -> State:
-    """The state before round 1, from `model` or else from the seed's initial weights."""
+    """The state before round 1, from `model` or else from the seed's weights and the `pretrained` ones."""
     trainer, algorithm = recipe.build(run.numbers)
     if model is None:
-        model = trainer.network.init(run.key("model"))
+        model = trainer.network.init(run.key("model"), pretrained)
     clients, memory = jax.tree.map(
         lambda x: jnp.broadcast_to(x, (residents or trainer.clients, *jnp.shape(x))),
         (algorithm.init_client(model), trainer.blank_memory(model)),

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models import timm_weights
 from fedjax_cvd.models.layers import Shape, require_rank
+from fedjax_cvd.models.network import Tensors
 from fedjax_cvd.settings import About
 
 _STRIDE = 32
@@ -33,7 +34,7 @@ class Backbone(nn.Module):
     pretrained: str | None
 
     @nn.nowrap
-    def weight_loader(self) -> Callable[[timm_weights.Tensors], timm_weights.Tensors] | None:
+    def weight_loader(self) -> Callable[[Tensors], Tensors] | None:
         """See `Network.pretrained_shapes`."""
         return None if self.pretrained is None else functools.partial(timm_weights.load, self.pretrained)
 

@@ -17,6 +17,7 @@ from fedjax_cvd.models import MODELS
 from fedjax_cvd.models.layers import Shape
 
 Tree = Any
+Tensors = dict[tuple[str, ...], Any]  # By Flax collection, modules and name.
 
 
 class Model(NamedTuple):
@@ -39,8 +40,11 @@ class Network:
     input_shape: Shape
     precision: str = "float32"
 
-    def init(self, key: jax.Array) -> Model:
+    def init(self, key: jax.Array, pretrained: Tensors | None = None) -> Model:
+        """Random weights, but for those that `pretrained_weights` gave."""
         variables = dict(self._variables(key))
+        if pretrained:
+            variables = traverse_util.unflatten_dict(traverse_util.flatten_dict(variables) | pretrained)
         return Model(variables.pop("params"), variables)
 
     def apply(
@@ -85,6 +89,19 @@ class Network:
         paths = list(self.parameter_shapes)
         chosen = paths[-tensors:] if tensors else [path for path in paths if path[:-1] == paths[-1][:-1]]
         return traverse_util.unflatten_dict({path: path in chosen for path in paths})
+
+    @functools.cached_property
+    def pretrained_shapes(self) -> Tensors:
+        """Every tensor but the head's, if the module's `weight_loader()` gives a function that reads them."""
+        if not (hasattr(self.module, "weight_loader") and self.module.weight_loader()):
+            return {}
+        shapes = traverse_util.flatten_dict(jax.eval_shape(self._variables, jax.random.key(0)))
+        head = traverse_util.flatten_dict({"params": self.head()})
+        return {path: shape for path, shape in shapes.items() if not head.get(path)}
+
+    def pretrained_weights(self) -> Tensors:
+        """Host arrays of `pretrained_shapes`. Only this reads a file or downloads one."""
+        return self.module.weight_loader()(self.pretrained_shapes) if self.pretrained_shapes else {}
 
     def _variables(self, key: jax.Array) -> Any:
         return self.module.init(

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedjax_cvd.errors import UserError, import_extra
-
-Tensors = dict[tuple[str, ...], Any]  # By Flax collection, modules and name.
+from fedjax_cvd.models.network import Tensors
 
 _FILE = "model.safetensors"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

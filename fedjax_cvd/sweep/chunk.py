@@ -48,7 +48,9 @@ class Chunk:
 
     def start(self, phase: int) -> None:
         self.phase, self.round = phase, 0
-        self.state = self._call("start", ())
+        self.state = self._call(
+            "start", {} if phase else self.compiled.job.group.network.pretrained_weights()
+        )
 
     def restore(self, phase: int, round: int, state: State) -> None:
         self.phase, self.round, self.state = phase, round, self.compiled.by_run(state)

@@ -1,6 +1,7 @@
 """A job's programs, compiled ahead of time."""
 
 import concurrent.futures
+import functools
 from typing import Any
 
 import jax
@@ -26,7 +27,7 @@ class Compiled:
         ]
         self.shared, self.by_run = stages[0].shared, stages[0].by_run
         data = group.data._replace(inputs=Stream(group.data.inputs)) if job.layout.streamed else group.data
-        self.common = self.shared(Common(data, group.shared_shards))
+        self._common = Common(data, group.shared_shards)
         self._programs: dict[tuple[int, str], concurrent.futures.Future] = {}
         self._pool = concurrent.futures.ThreadPoolExecutor(2)
         # GPUs and TPUs would otherwise multiply float32 with fewer bits.
@@ -36,6 +37,11 @@ class Compiled:
             for phase, programs in enumerate(stages):
                 self._compile(phase, programs)
         self._pool.shutdown(wait=False)
+
+    @functools.cached_property
+    def common(self) -> Common:
+        """The data goes to the devices only when it is needed, since jobs are compiled ahead."""
+        return self.shared(self._common)
 
     def program(self, phase: int, name: str) -> Any:
         """The compiled function, or `None` if the algorithm has no use for it."""
@@ -59,10 +65,11 @@ class Compiled:
         each = programs.abstract(
             (group.arguments(group.runs[:1] * layout.runs), np.zeros(layout.runs, np.int32))
         )
+        common = programs.abstract(self._common, by_run=False)
         number, algorithm = np.int32(0), group.build(phase)[1]
         wanted = {
             "train": (Span(number, number, number), states(phase)),
-            "start": ((), states(phase - 1) if phase else None),
+            "start": ({}, states(phase - 1)) if phase else (group.network.pretrained_shapes, None),
             "score_global": (number, states(phase)) if algorithm.global_model or algorithm.predict else None,
             "score_personal": (number, states(phase)) if algorithm.personal_model else None,
             "cohort": (number, states(phase)) if layout.resident_clients else None,
@@ -70,5 +77,5 @@ class Compiled:
         options = _CPU_OPTIONS if self.job.problem.hardware.is_cpu else None
         for name, arguments in wanted.items():
             if arguments is not None:
-                lowered = getattr(programs, name).lower(self.common, arguments[0], each, arguments[1])
+                lowered = getattr(programs, name).lower(common, arguments[0], each, arguments[1])
                 self._programs[phase, name] = self._pool.submit(lowered.compile, options)

@@ -1,6 +1,7 @@
 """Trains a plan, chunk by chunk, into a work directory."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import itertools
 import sys
@@ -16,6 +17,7 @@ from fedjax_cvd.sweep.config import RunConfig
 from fedjax_cvd.sweep.evaluation import Evaluator
 from fedjax_cvd.sweep.groups import Group
 from fedjax_cvd.sweep.ledger import Ledger
+from fedjax_cvd.sweep.lookahead import Lookahead
 from fedjax_cvd.sweep.plan import Plan
 from fedjax_cvd.sweep.progress import Bar
 from fedjax_cvd.sweep.workdir import Standing, Workdir
@@ -28,6 +30,9 @@ def train(plan: Plan, path: Path, labels: dict[str, Any], clock: Clock, quiet: b
     with hosts.together(), workdir.opened(path) as folder, concurrent.futures.ThreadPoolExecutor(1) as host:
         if folder.manifest is not None:
             manifest.check_continues(path, folder.manifest, manifest.describe(plan, labels))
+        else:  # Wrong weights are found before the folder is tied to these settings.
+            for job in plan.jobs:
+                job.group.network.pretrained_weights()
         folder.standings = keeping.reopened(plan.grid, folder.standings)
         plan = _as_recorded(plan, folder)
         names, rows = baselines.baselines([job.group for job in plan.jobs])
@@ -59,13 +64,15 @@ class _Driver:
         self._plan, self._folder, self._clock, self._ledger, self._bar = plan, folder, clock, ledger, bar
         self._jobs = list(plan.jobs)
         self._ready: tuple[Compiled, Evaluator] | None = None
+        self._lookahead = Lookahead()
         self._block = 1
 
     def run(self) -> bool:
         by_algorithm = itertools.groupby(
             range(len(self._jobs)), lambda n: self._jobs[n].group.config.algorithm
         )
-        return all(self._train_algorithm(list(numbers)) for _, numbers in by_algorithm)
+        with contextlib.closing(self._lookahead):
+            return all(self._train_algorithm(list(numbers)) for _, numbers in by_algorithm)
 
     def _train_algorithm(self, numbers: list[int]) -> bool:
         groups = [self._jobs[number].group for number in numbers]
@@ -93,10 +100,11 @@ class _Driver:
         if self._ready is None or self._ready[0].job is not job:
             self._ready, self._block = None, 1
             self._bar.announce(f"{job.group.config.algorithm} (compiling)")
-            compiled, evaluator = Compiled(job), Evaluator(job.group)
+            compiled, evaluator = self._lookahead.compiled(job), Evaluator(job.group)
             checkpoints.checkpointer()
+            coming = [later for later in self._jobs[number + 1 :] if _pending(later.group, self._folder)]
+            self._lookahead.begin(job, coming)
             while (job := job.fitted(compiled.memory())) is not compiled.job:
-                del compiled  # Its data leaves the devices before the next one's arrives.
                 compiled, self._jobs[number] = Compiled(job), job
                 self._folder.amend(plan=[each.record() for each in self._jobs])
             self._ready = compiled, evaluator

@@ -18,6 +18,7 @@ from fedjax_cvd.data.holdings import Holdings, deal
 from fedjax_cvd.data.partitions.shares import grouped
 from fedjax_cvd.engine.run import Run, Shards, State, initial_state
 from fedjax_cvd.errors import UserError
+from fedjax_cvd.models.network import Network
 from fedjax_cvd.sweep.assembly import Phase, dealing_of, phases_of
 from fedjax_cvd.sweep.config import Config, RunConfig
 
@@ -71,6 +72,10 @@ class Group:
     def build(self, phase: int = -1) -> tuple[Trainer, Algorithm]:
         """A stage's trainer and algorithm with plain numbers, for questions about their structure."""
         return self.phases[phase].recipe.build(self.config.numbers)
+
+    @property
+    def network(self) -> Network:
+        return self.build()[0].network
 
     @functools.cached_property
     def data(self) -> Examples:

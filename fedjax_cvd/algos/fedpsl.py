@@ -11,6 +11,7 @@ from fedjax_cvd.algos.client import Client
 from fedjax_cvd.algos.contract import OPTIMIZER_SETTINGS, Algorithm, Round, Traits
 from fedjax_cvd.algos.shuffle import shuffled
 from fedjax_cvd.algos.trainer import Fit, Trainer
+from fedjax_cvd.errors import UserError
 from fedjax_cvd.models.network import Model, Tree
 from fedjax_cvd.settings import About
 from fedjax_cvd.tasks.base import Batch
@@ -33,6 +34,8 @@ def fedpsl(
     (φ′, h′) = (φ, h) − α ∇L_A(φ, h). The client keeps φ′ and h − β ∇_h L_B(φ′, h′), with no second-order
     term. The server averages the body as FedAvg does, and each class's part of h over its annotators.
     """
+    if trainer.batch_size < 2:
+        raise UserError("fedpsl cuts each batch in two, so it needs a --batch_size of 2 or more.")
     in_head = trainer.network.head()
 
     def part(params: Tree, head: bool) -> Tree:

@@ -34,7 +34,9 @@ def balance(
             if method == "oversample":
                 added.append(members[picks])
             elif len(members) > 1:
-                made.append(_between(inputs[members], picks, _spread(inputs[rows]), rng))
+                made.append(
+                    _between(inputs[members].astype(float), picks, _spread(inputs[rows].astype(float)), rng)
+                )
                 sources.append(members[picks])
                 added.append(next_row + np.arange(lacking))
                 next_row += lacking

@@ -121,8 +121,9 @@ def _split(federation: Federation, dealing: Dealing) -> np.ndarray:
         split[cut(rows, fraction, _stream(seed, "split"))] = TEST
     if dealing.validation is not None:
         chosen = cut(np.flatnonzero(split == TRAIN), dealing.validation, _stream(seed, "validation"))
-        if not len(chosen):
-            raise UserError(f"--validation={dealing.validation} holds out no example. Raise it.")
+        if not 0 < len(chosen) < (split == TRAIN).sum():
+            extent, remedy = ("every", "Lower") if len(chosen) else ("no", "Raise")
+            raise UserError(f"--validation={dealing.validation} holds out {extent} example. {remedy} it.")
         split[chosen] = VALIDATION
     return split
 

@@ -127,10 +127,7 @@ def test_balancing_evens_each_clients_classes_from_its_own_rows(seed, method):
     np.testing.assert_array_equal(balanced.held_out, plain.held_out)
 
 
-NOT_WIDENED = pytest.mark.xfail(strict=True, reason="SMOTE computes in the inputs' narrow type")
-
-
-@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.uint8, marks=NOT_WIDENED)])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 @pytest.mark.parametrize("partition", ["natural", "iid"])
 def test_smote_draws_between_near_neighbours_of_one_class_at_one_client(dtype, partition):
     federation = table(dtype=dtype)
@@ -161,7 +158,7 @@ def test_smote_leaves_a_lone_example_and_an_empty_client_alone():
     [
         (lambda: table(split=["train"] * 300), {}, "held out"),
         (lambda: table(), {"validation": 1e-4}, "--validation"),
-        (lambda: table(), {"validation": 0.9999}, "to train on"),
+        (lambda: table(), {"validation": 0.9999}, "--validation"),
         (lambda: table(missing=0.1), {"scaling": "none"}, "missing values"),
         (
             lambda: Federation.from_arrays(np.ones((9, 4, 1)), np.arange(9) % 2),

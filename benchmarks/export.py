@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from benchmarks.ours import warm_up_counts
+from benchmarks.ours import cohorts, warm_up_counts
 from fedjax_cvd.algos.examples import scaled
 from fedjax_cvd.engine.run import initial_state
 from fedjax_cvd.studies.sweeps import plan_sweep
@@ -39,6 +39,7 @@ def _records(group: Group, run: RunConfig) -> dict[str, Any]:
     holdings = group.holdings[run.id]
     scaler = jax.device_put(holdings.scaler)
     arrays = {"lr": run.config.options.lr, "sizes": holdings.sizes, "warm_up": warm_up_counts(group)}
+    arrays["cohorts"] = cohorts(group, run, run.config.options.rounds)
     for split, rows in (("train", np.concatenate(holdings.shares.train)), ("test", holdings.held_out)):
         arrays[f"{split}_inputs"] = scaled(group.data.inputs[rows], scaler, group.data.sites[rows])
         arrays[f"{split}_targets"] = group.data.targets[rows]

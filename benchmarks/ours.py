@@ -1,6 +1,7 @@
 """Our side: the programs that a sweep compiles, timed without the scoring and the files around them."""
 
 import concurrent.futures
+import functools
 import gc
 import tempfile
 import time
@@ -11,6 +12,7 @@ import jax
 import numpy as np
 import psutil
 
+from fedjax_cvd.engine.rounds import draw_cohort
 from fedjax_cvd.results import load_results
 from fedjax_cvd.studies.sweeps import plan_sweep, run_sweep
 from fedjax_cvd.sweep.chunk import Chunk
@@ -42,7 +44,8 @@ def training(settings: Mapping[str, Any], rounds: int | None = None) -> dict[str
     if not warm_up_counts(group).any():  # A program's first call is slow, so a round is thrown away.
         _train(compiled, chunks[0], 1)
     seconds, losses = zip(*(_train(compiled, runs, rounds) for runs in chunks), strict=True)
-    records = rounds * options.local_epochs * sum(group.holdings[run.id].sizes.sum() for run in group.runs)
+    sizes = (group.holdings[run.id].sizes[cohorts(group, run, rounds)] for run in group.runs)
+    records = options.local_epochs * sum(map(np.sum, sizes))
     return result | {
         "seconds": sum(seconds),
         "records": int(records),
@@ -87,6 +90,16 @@ def choice(workdir: str) -> dict[str, Any]:
     table = rows.groupby(["split", "lr"], observed=True)["value"].agg(["mean", "std"])
     lr = table.loc["validation", "mean"].idxmax()
     return {"lr": lr} | {split: table.loc[split, lr].tolist() for split in ("validation", "test")}
+
+
+def cohorts(group: Group, run: RunConfig, rounds: int) -> np.ndarray:
+    """`(rounds, clients in a round)`: who trains in each timed round."""
+    first, recipe = 1 + int(warm_up_counts(group).any()), group.phases[0].recipe
+    arguments = group.sample_run._replace(
+        seed=np.uint32(run.seed), shards=group.shards(group.holdings[run.id])
+    )
+    draw = functools.partial(draw_cohort, recipe, group.build()[1], jax.device_put(arguments))
+    return np.asarray(jax.vmap(draw)(np.arange(first, first + rounds)))
 
 
 def warm_up_counts(group: Group) -> np.ndarray:

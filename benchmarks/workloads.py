@@ -1,4 +1,4 @@
-"""The work that is timed. All of it is FedAvg on real records, with every client in every round."""
+"""The work that is timed. All of it is FedAvg on real records."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -84,6 +84,30 @@ WORKLOADS = {
     ),
     "unet": _echo("unet", (8, 16), lr=0.01, rounds=1),
     "unet-compact": _echo("unet-compact", (8, 32), optimizer="adam", lr=0.003, rounds=5),
+    "cnn": Workload(
+        "one `cnn` run on blood cells, 10 of 100 clients a round",
+        "images",
+        {"": "images/blood_pbc_28.npz"},
+        {},
+        {
+            "model": "cnn",
+            "partition": "iid",
+            "clients": 100,
+            "clients_per_round": 10,
+            "local_epochs": 5,
+            "batch_size": 32,
+            "lr": 0.01,
+            "rounds": 2,
+        },
+    ),
+    "convnext": Workload(
+        "one `convnextv2-atto` run at 64 x 64",
+        "images",
+        {"": "images/colorectal_kather2016_28.npz"},
+        {"size": 64},
+        {"model": "convnextv2-atto", "lr": 0.001, "batch_size": 32, "rounds": 1},
+        sites=(256, 512),
+    ),
 }
 
 _QUICK: dict[str, dict[str, Any]] = {
@@ -92,6 +116,8 @@ _QUICK: dict[str, dict[str, Any]] = {
     "C": {"sites": (2, 4), "batch_size": 2},
     "unet": {"sites": (1, 2), "batch_size": 1},
     "unet-compact": {"sites": (8, 12), "rounds": 1},
+    "cnn": {"local_epochs": 1, "rounds": 1},
+    "convnext": {"sites": (32, 64)},
 }
 
 

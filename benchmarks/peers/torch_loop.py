@@ -93,7 +93,7 @@ def measure(work: Mapping[str, Any], scored: bool, tuning: Mapping[str, Any] | N
         else:  # The first optimiser of a process spends a second on imports.
             Server(asked, run, chosen).round(clients[:1])
         began = time.perf_counter()
-        training = [server.round(clients) for _ in range(asked.rounds)]
+        training = [server.round([clients[n] for n in cohort]) for cohort in run.cohorts]
         losses.append(server.test_loss(*test) if scored else training[-1])
         seconds, records = seconds + time.perf_counter() - began, records + asked.records(run)
     return {

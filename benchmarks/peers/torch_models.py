@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.peers import torch_classifiers
 from benchmarks.peers.work import Records, Run
 
 Tensors = tuple[torch.Tensor, torch.Tensor]
@@ -73,6 +74,8 @@ _MODELS: dict[str, Callable[[int, int], nn.Module]] = {
     "resnet1d-34": lambda channels, outputs: resnet1d(channels, outputs, 64, (3, 4, 6, 3)),
     "unet-compact": lambda channels, outputs: UNet(channels, outputs, 8),
     "unet": lambda channels, outputs: UNet(channels, outputs, 64),
+    "cnn": torch_classifiers.cnn,
+    "convnextv2-atto": torch_classifiers.convnext_atto,
 }
 
 
@@ -111,7 +114,11 @@ def as_images(model: nn.Module) -> nn.Module:
 def tensors(records: Records, task: str) -> Tensors:
     """Channels first, with the targets as `loss` takes them."""
     inputs, targets = torch.from_numpy(records.inputs).movedim(-1, 1), torch.from_numpy(records.targets)
-    targets = targets.long() if task == "segmentation" else targets.float().reshape(len(targets), -1)
+    targets = (
+        targets.long()
+        if task in ("multiclass", "segmentation")
+        else targets.float().reshape(len(targets), -1)
+    )
     return inputs.contiguous(), targets
 
 

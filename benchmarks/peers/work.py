@@ -20,6 +20,7 @@ class Run(NamedTuple):
     Attributes:
         weights: The initial parameters in the order of the layers. Kernels end in (inputs, outputs).
         warm_up: The clients of an untimed round that comes first; there may be none.
+        cohorts: The numbers of the clients that train in each timed round.
     """
 
     lr: float
@@ -27,11 +28,12 @@ class Run(NamedTuple):
     clients: list[Records]
     warm_up: list[Records]
     test: Records
+    cohorts: list[list[int]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Work:
-    """FedAvg over all clients, weighted by size, with a new optimiser for each client in each round."""
+    """FedAvg, weighted by size, with a new optimiser for each client in each round."""
 
     paths: Sequence[str]
     task: str
@@ -46,7 +48,7 @@ class Work:
 
     def records(self, run: Run) -> int:
         """The records that the timed rounds train on."""
-        return self.rounds * self.local_epochs * sum(len(client.inputs) for client in run.clients)
+        return self.local_epochs * sum(len(run.clients[n].inputs) for cohort in run.cohorts for n in cohort)
 
 
 def _load(path: str) -> Run:
@@ -59,4 +61,5 @@ def _load(path: str) -> Run:
             clients,
             [Records(x[:n], y[:n]) for (x, y), n in zip(clients, file["warm_up"], strict=True) if n],
             Records(file["test_inputs"], file["test_targets"]),
+            file["cohorts"].tolist(),
         )

@@ -99,7 +99,7 @@ def cohorts(group: Group, run: RunConfig, rounds: int) -> np.ndarray:
         seed=np.uint32(run.seed), shards=group.shards(group.holdings[run.id])
     )
     draw = functools.partial(draw_cohort, recipe, group.build()[1], jax.device_put(arguments))
-    return np.asarray(jax.vmap(draw)(np.arange(first, first + rounds)))
+    return np.asarray(jax.vmap(draw)(jax.numpy.arange(first, first + rounds)))
 
 
 def warm_up_counts(group: Group) -> np.ndarray:

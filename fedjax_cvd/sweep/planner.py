@@ -101,20 +101,23 @@ def _fastest(problem: Problem) -> Layout:
 
 def _mesh(problem: Problem) -> tuple[int, int]:
     """The devices along runs, and along clients."""
-    devices, hardware = problem.hardware.devices, problem.hardware
-    if hardware.is_cpu:  # Its devices share the cores anyway, and its collectives give up on a slow partner.
-        return devices if hardware.hosts > 1 else min(devices, problem.runs), 1
+    each, hardware, devices = problem.footprint, problem.hardware, problem.hardware.devices
     if hardware.hosts > 1:
-        run_devices = max(count for count in range(1, min(devices, problem.runs) + 1) if devices % count == 0)
+        divisors = [count for count in range(1, min(devices, problem.runs) + 1) if devices % count == 0]
+        run_devices = devices if hardware.is_cpu else divisors[-1]
         return run_devices, devices // run_devices
     run_devices = min(devices, problem.runs)
-    return run_devices, min(devices // run_devices, problem.footprint.cohort)
+    # The CPU's collectives abort if a partner is 40 seconds late, so they get only short rounds of equal clients.
+    brief = each.waste <= _MOST_WASTE and each.cohort * each.steps * each.step <= 5 * _ROUND_TRAFFIC
+    if hardware.is_cpu and not (brief and each.step > _CPU_STEP and problem.execution == "auto"):
+        return run_devices, 1
+    return run_devices, min(devices // run_devices, each.cohort)
 
 
 def _smaller(problem: Problem, layout: Layout) -> Layout:
     """Gives up the parallelism that is worth least, and at last moves what it can to the host."""
     alone = problem.hardware.is_cpu and problem.hardware.hosts == 1
-    for name in ("run_loops", "client_width", "run_width", *["run_devices"] * alone):
+    for name in ("run_loops", "client_width", "run_width", *["client_devices", "run_devices"] * alone):
         if (value := getattr(layout, name)) > 1:
             return dataclasses.replace(layout, **{name: value * 3 // 4})
     if layout.score_width > problem.footprint.batch:

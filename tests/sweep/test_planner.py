@@ -30,6 +30,12 @@ def test_spare_accelerators_share_a_runs_clients():
     assert (layout.run_devices, layout.client_devices) == (2, 4)
 
 
+def test_a_lone_cpu_run_shares_out_only_short_rounds_of_equal_clients():
+    images = dataclasses.replace(TABLE, activations=5e5, batch=32, cohort=10, steps=20)
+    others = dataclasses.replace(images, waste=2), dataclasses.replace(images, steps=5000), TABLE
+    assert [choose(Problem(each, 1, 0, CPU)).client_devices for each in (images, *others)] == [2, 1, 1, 1]
+
+
 def test_forced_plans():
     assert choose(Problem(TABLE, 8, 0, CPU, "loop")).client_width == 1
     vmapped = choose(Problem(RESNET, 4, 0, dataclasses.replace(CPU, memory=1e12), "vmap"))

@@ -9,7 +9,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from fedjax_cvd.sweep import baselines, checkpoints, halving, hosts, keeping, manifest, packing, workdir
+from fedjax_cvd.sweep import (
+    baselines,
+    checkpoints,
+    halving,
+    hardware,
+    hosts,
+    keeping,
+    manifest,
+    packing,
+    workdir,
+)
 from fedjax_cvd.sweep.chunk import Chunk
 from fedjax_cvd.sweep.clock import Clock
 from fedjax_cvd.sweep.compiled import Compiled
@@ -108,6 +118,7 @@ class _Driver:
                 compiled, self._jobs[number] = Compiled(job), job
                 self._folder.amend(plan=[each.record() for each in self._jobs])
             self._ready = compiled, evaluator
+            hardware.return_freed_memory()
             self._bar.announce(job.group.config.algorithm)
         return self._ready
 

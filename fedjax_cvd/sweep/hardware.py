@@ -1,6 +1,7 @@
 """The devices, their memory and the compilation cache."""
 
 import contextlib
+import ctypes
 import dataclasses
 import os
 from pathlib import Path
@@ -58,6 +59,12 @@ def set_up_jax() -> None:
             folder.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def return_freed_memory() -> None:
+    """The compiler frees hundreds of megabytes a program, which glibc keeps for that thread unless asked."""
+    with contextlib.suppress(OSError, AttributeError, TypeError):  # Another C library.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cores() -> int:

@@ -107,7 +107,7 @@ def _mesh(problem: Problem) -> tuple[int, int]:
         run_devices = devices if hardware.is_cpu else divisors[-1]
         return run_devices, devices // run_devices
     run_devices = min(devices, problem.runs)
-    # The CPU's collectives abort if a partner is 40 seconds late, so they get only short rounds of equal clients.
+    # CPU collectives abort if a partner is 40 seconds late, so they get only short rounds of equal clients.
     brief = each.waste <= _MOST_WASTE and each.cohort * each.steps * each.step <= 5 * _ROUND_TRAFFIC
     if hardware.is_cpu and not (brief and each.step > _CPU_STEP and problem.execution == "auto"):
         return run_devices, 1

@@ -55,6 +55,9 @@ PEERS = {
     for peer in (
         Peer("pytorch", "PyTorch", "torch_loop.measure", (_TORCH, "numpy"), tuple(WORKLOADS)),
         Peer(
+            "pytorch-untuned", "PyTorch, with its defaults", "torch_loop.measure_untuned", (_TORCH, "numpy")
+        ),
+        Peer(
             "pytorch-2d",
             "PyTorch, as channels-last Conv2d",
             "torch_loop.measure_as_images",

@@ -64,7 +64,8 @@ class Server:
 
     def _train(self, inputs: torch.Tensor, targets: torch.Tensor) -> float:
         work, losses = self._work, []
-        optimizer = _OPTIMIZERS[work.optimizer](self._parameters, self._lr, **{self._tuning.optimizer: True})
+        form = {self._tuning.optimizer: True} if self._tuning.optimizer else {}
+        optimizer = _OPTIMIZERS[work.optimizer](self._parameters, self._lr, **form)
         for _ in range(work.local_epochs):
             batches = [(inputs, targets)]
             if len(inputs) > work.batch_size:
@@ -103,6 +104,11 @@ def measure(work: Mapping[str, Any], scored: bool, tuning: Mapping[str, Any] | N
         "records": records,
         "loss": statistics.fmean(losses),
     }
+
+
+def measure_untuned(work: Mapping[str, Any], scored: bool, **_: Any) -> dict[str, Any]:
+    """The same loop on all cores, with the optimiser as PyTorch makes it by default."""
+    return measure(work, scored, dataclasses.asdict(Tuning(torch.get_num_threads(), "", channels_last=False)))
 
 
 def measure_as_images(work: Mapping[str, Any], scored: bool, **_: Any) -> dict[str, Any]:

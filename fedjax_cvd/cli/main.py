@@ -1,6 +1,7 @@
 """The `fedjax-cvd` console script."""
 
 import difflib
+import gc
 import importlib
 import inspect
 import logging
@@ -26,6 +27,7 @@ _COMMANDS = {
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Importing and tracing make millions of objects, and hardly any garbage.
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("Warning: %(message)s"))
@@ -39,6 +41,7 @@ def main() -> None:
     except KeyboardInterrupt:
         print("Interrupted. The same command carries on from what was saved.", file=sys.stderr, flush=True)
         os._exit(130)  # A device may still be at work, and an orderly exit would wait for it.
+    gc.freeze()  # Spares the interpreter half a second of collecting what it is about to drop.
     sys.exit(status)
 
 

@@ -12,7 +12,13 @@ from fedjax_cvd.engine.run import State
 from fedjax_cvd.engine.streaming import Stream
 from fedjax_cvd.sweep.plan import Job
 
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves the upper half of AVX-512 idle otherwise.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves the upper half of AVX-512 idle otherwise.
+_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False}  # A third of the time, for somewhat slower code.
+_FOR_TINY_KERNELS = {  # A quarter off the compilation, for code that is as fast.
+    "xla_backend_optimization_level": 2,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 2,
+}
 
 
 class Compiled:
@@ -74,8 +80,25 @@ class Compiled:
             "score_personal": (number, states(phase)) if algorithm.personal_model else None,
             "cohort": (number, states(phase)) if layout.resident_clients else None,
         }
-        options = _CPU_OPTIONS if self.job.problem.hardware.is_cpu else None
         for name, arguments in wanted.items():
             if arguments is not None:
                 lowered = getattr(programs, name).lower(common, arguments[0], each, arguments[1])
-                self._programs[phase, name] = self._pool.submit(lowered.compile, options)
+                self._programs[phase, name] = self._pool.submit(_compiled, lowered, self._options(name))
+
+    def _options(self, name: str) -> dict[str, Any]:
+        """Programs that hardly take any time to run are not worth a long compilation."""
+        if not self.job.problem.hardware.is_cpu:
+            return {}
+        tiny = self.job.problem.footprint.is_tiny
+        slight = name == "start" or (tiny and name != "train")
+        return _WIDE_VECTORS | (_FOR_TINY_KERNELS if tiny else {}) | (_QUICK_TO_COMPILE if slight else {})
+
+
+def _compiled(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages.Compiled:
+    """The options only tune, so a release of XLA that has dropped one does without."""
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        if "compile option" not in str(error):
+            raise
+        return lowered.compile()

@@ -11,6 +11,8 @@ from fedjax_cvd.engine.run import Run, State
 from fedjax_cvd.models.network import Model, Network, Tree
 from fedjax_cvd.sweep.groups import Group
 
+CORE_CACHE = 2e6
+
 
 @dataclasses.dataclass(frozen=True)
 class Footprint:
@@ -46,6 +48,11 @@ class Footprint:
     def step(self) -> int:
         """The memory that a client's step works in."""
         return self.batch * self.activations + 5 * self.model
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether a step fits in a core's cache, so that overheads count for more than arithmetic."""
+        return self.step <= CORE_CACHE
 
 
 def measure(group: Group, activations: dict[str, int]) -> Footprint:

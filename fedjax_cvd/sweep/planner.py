@@ -9,13 +9,13 @@ from typing import Literal
 
 from fedjax_cvd.engine.layout import Layout
 from fedjax_cvd.errors import UserError
-from fedjax_cvd.sweep.footprint import Footprint
+from fedjax_cvd.sweep.footprint import CORE_CACHE, Footprint
 from fedjax_cvd.sweep.hardware import GB, Hardware
 
 Execution = Literal["auto", "vmap", "loop"]
 
 # The working memory that a vmapped step aims for: a core's cache, or enough to fill an accelerator.
-_CPU_STEP, _ACCELERATOR_STEP = 2e6, 4e9
+_CPU_STEP, _ACCELERATOR_STEP = CORE_CACHE, 4e9
 _MOST_WASTE = 1.25  # Clients whose steps differ by more are looped over.
 _ROUND_TRAFFIC = 4e9  # A device loops over runs until a round moves this much memory, about a second's work.
 _MOST_LOOPED_RUNS = 256
@@ -109,7 +109,7 @@ def _mesh(problem: Problem) -> tuple[int, int]:
     run_devices = min(devices, problem.runs)
     # CPU collectives abort if a partner is 40 seconds late, so they get only short rounds of equal clients.
     brief = each.waste <= _MOST_WASTE and each.cohort * each.steps * each.step <= 5 * _ROUND_TRAFFIC
-    if hardware.is_cpu and not (brief and each.step > _CPU_STEP and problem.execution == "auto"):
+    if hardware.is_cpu and not (brief and not each.is_tiny and problem.execution == "auto"):
         return run_devices, 1
     return run_devices, min(devices // run_devices, each.cohort)
 

@@ -24,9 +24,7 @@ def federation(model):
 
 
 def lowered(algorithm, model, platform):
-    plan = fc.plan_sweep(
-        data=federation(model), algorithm=algorithm, model=model, batch_size=2
-    )
+    plan = fc.plan_sweep(data=federation(model), algorithm=algorithm, model=model, batch_size=2)
     (job,) = plan.jobs
     group, number = job.group, np.int32(1)
     programs = Programs(group.phases[-1].recipe, job.layout)

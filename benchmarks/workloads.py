@@ -80,7 +80,7 @@ WORKLOADS = {
         {"ptb-xl": "ecg/ptb-xl"},
         {"sampling_rate": 500},
         {"model": "resnet1d-34", "lr": 0.1, "batch_size": 32, "rounds": 1},
-        sites=(32, 64),
+        sites=(64, 160),
     ),
     "unet": _echo("unet", (8, 16), lr=0.01, rounds=1),
     "unet-compact": _echo("unet-compact", (8, 32), optimizer="adam", lr=0.003, rounds=5),

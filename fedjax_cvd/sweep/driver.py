@@ -58,7 +58,7 @@ def _as_recorded(plan: Plan, folder: Workdir) -> Plan:
     jobs = [
         job.as_recorded(records.get(job.group.name), len(_pending(job.group, folder))) for job in plan.jobs
     ]
-    return dataclasses.replace(plan, jobs=jobs)
+    return dataclasses.replace(plan, jobs=jobs, keep_asked=plan.keep_asked or folder.manifest["keep_models"])
 
 
 def _pending(group: Group, folder: Workdir, until: int = sys.maxsize) -> list[RunConfig]:

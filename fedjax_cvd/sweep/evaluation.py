@@ -16,9 +16,7 @@ from fedjax_cvd.sweep.assembly import dealing_of
 from fedjax_cvd.sweep.chunk import Chunk
 from fedjax_cvd.sweep.groups import Group
 from fedjax_cvd.sweep.hosts import fetched
-from fedjax_cvd.sweep.scorer import Score, Scorer, as_rows
-
-_FEW_CLIENTS = 32  # Beyond this, scoring every client's model at every site costs more than it tells.
+from fedjax_cvd.sweep.scorer import FEW_SITES, Score, Scorer, as_rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +47,8 @@ class Evaluator:
     def __init__(self, group: Group) -> None:
         self._group, self._task = group, group.build()[0].task
         self._scorer = functools.lru_cache(maxsize=256)(lambda h: Scorer(group.federation, h, self._task))
+        shares = group.distinct[0].shares
+        self._few_sites = shares.are_sites and len(shares.names) <= FEW_SITES
         self._traffic = {} if dealing_of(group.runs[0]).pooled else footprint.traffic(group)
 
     def observe(self, chunk: Chunk) -> Observation:
@@ -61,7 +61,7 @@ class Evaluator:
         if group.distinct[0].pooled_scaler is not None:
             scalers = np.array([group.holdings[run.id].pooled_scaler for run in chunk.runs])
             pooled = self._scored_everywhere(chunk.with_shards(scaler=scalers), detailed)
-        wanted = detailed or group.distinct[0].shares.are_sites or not models
+        wanted = detailed or self._few_sites or not models
         personal = chunk.outputs("score_personal") if wanted else None
         for values in jax.tree.leaves((models, pooled, personal)):
             if values.dtype.kind == "f":
@@ -100,7 +100,7 @@ class Evaluator:
         if variants := chunk.outputs("score_global"):
             return {f"global{suffix}": outputs for suffix, outputs in variants.items()}
         names = self._group.distinct[0].shares.names
-        if not detailed or len(names) > _FEW_CLIENTS:
+        if not detailed or len(names) > FEW_SITES:
             return {}
         outputs = self._at_every_site(chunk)
         return {f"site:{name}": {k: v[:, n] for k, v in outputs.items()} for n, name in enumerate(names)}
@@ -125,7 +125,7 @@ class Evaluator:
             if metric != "rounds":
                 yield Score(model, ALL_SITES, "train", "", metric, (total / rounds)[slots])
         shares = holdings.shares
-        if shares.are_sites or (seen.detailed and len(shares.names) > 1):
+        if self._few_sites or (seen.detailed and len(shares.names) > 1):
             for name, losses in zip(shares.names, seen.losses[slots].T, strict=True):
                 yield Score(model, name, "train", "", "loss", losses)
         if seen.last and seen.stage == "main":

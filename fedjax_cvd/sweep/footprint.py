@@ -30,6 +30,7 @@ class Footprint:
         waste: The longest client's steps over `steps`: the cost of vmapping clients.
         tensors: The network's parameter tensors, which the compiler's own memory grows with.
         absent: The part of `state` that belongs to the clients outside a round's cohort.
+        held_out: The examples that are scored.
     """
 
     state: int
@@ -43,6 +44,7 @@ class Footprint:
     waste: float
     tensors: int = 0
     absent: int = 0
+    held_out: int = 4096
 
     @property
     def step(self) -> int:
@@ -78,6 +80,7 @@ def measure(group: Group, activations: dict[str, int]) -> Footprint:
         cohort=cohort,
         steps=float(steps.mean()),
         waste=float(steps.max() / steps.mean()),
+        held_out=run.shards.held_out.size,
         tensors=len(trainer.network.parameter_shapes),
         absent=size((state.clients, state.memory)) // trainer.clients * (trainer.clients - cohort),
     )

@@ -1,6 +1,7 @@
 """A sweep that is ready to start: its groups, with the layout of each."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -87,10 +88,14 @@ class Plan:
     grid: Sequence[RunConfig]
     jobs: Sequence[Job]
     hardware: Hardware
-    keep_models: KeepModels
+    keep_asked: KeepModels | None
     search: Search = "grid"
     shard: str | None = None
     seconds: float | None = None
+
+    @functools.cached_property
+    def keep_models(self) -> KeepModels:
+        return self.keep_asked or ("all" if _all_states(self.jobs) <= _SMALL_ENOUGH_TO_KEEP else "best")
 
     @property
     def runs(self) -> int:
@@ -162,10 +167,8 @@ def make_plan(
             footprint.measure(group, activations), len(group.runs), data, hardware, execution
         )
         jobs.append(Job(group, problem, planner.choose(problem)))
-    keep = keep_models or ("all" if _all_states(jobs) <= _SMALL_ENOUGH_TO_KEEP else "best")
-    return Plan(
-        federation, whole_grid, grid, jobs, hardware, keep, search, shard and results.shard_name(*shard)
-    )
+    name = results.shard_name(*shard) if shard else None
+    return Plan(federation, whole_grid, grid, jobs, hardware, keep_models, search, name)
 
 
 def duration(seconds: float) -> str:

@@ -92,7 +92,7 @@ def _fastest(problem: Problem) -> Layout:
         run_width = _even_share(runs, lanes // client_width)
     traffic = run_width * each.cohort * each.steps * each.step
     loops = min(math.ceil(runs / run_width), _ROUND_TRAFFIC // traffic, _MOST_LOOPED_RUNS // run_width)
-    score_width = min(max(each.batch, int(_SCORED_AT_ONCE // each.activations)), 4096)
+    score_width = min(max(each.batch, int(_SCORED_AT_ONCE // each.activations)), each.held_out, 4096)
     streamed = problem.data > _MOST_DATA * hardware.memory
     return Layout(
         run_devices, max(1, int(loops)), run_width, client_devices, client_width, score_width, streamed

@@ -15,6 +15,9 @@ from fedjax_cvd.data.holdings import Holdings
 from fedjax_cvd.data.subgroups import subgroups
 from fedjax_cvd.tasks.base import Arrays, Task
 
+FEW_SITES = 32
+"""With more sites than this, scores by site are detail, and no model is scored at every other's."""
+
 
 class Score(NamedTuple):
     """One row of `metrics.csv` for each of several runs. A NaN value is undefined, and is left out."""
@@ -44,6 +47,8 @@ class Scorer:
             }
 
         for split, sites, chosen in self._places:
+            if not (detailed or ALL_SITES in sites or len(self._holdings.sites) <= FEW_SITES):
+                continue
             here = part(chosen)
             found = [("", metric, values) for metric, values in self._task.scores(*here).items()]
             if detailed:

@@ -146,6 +146,7 @@ def test_keeping_the_best_keeps_one_run_of_each_algorithm(results, tmp_path):
     assert accuracy[runs[runs.kept].run.iloc[0]] == max(accuracy.values())
     with pytest.raises(fc.UserError, match="did not keep"):
         toy.sweep(tmp_path, **GRID, rounds=4)
+    assert toy.sweep(tmp_path, **GRID).manifest["keep_models"] == "best"
 
 
 def test_predictions_replace_only_earlier_predictions(results, tmp_path):
@@ -162,3 +163,32 @@ def test_predictions_replace_only_earlier_predictions(results, tmp_path):
     arguments["out"].write_text("my,own,table\n")
     with pytest.raises(fc.UserError, match="holds something else"):
         fc.predict(**arguments)
+
+
+def test_bfloat16_is_close_to_float32_and_not_the_same(results, tmp_path):
+    narrow = toy.sweep(tmp_path, lr=1, seeds=2, precision="bfloat16")
+    losses = [logged(r, run_of(r, "fedavg"), "global", "GLOBAL")["loss"] for r in (results, narrow)]
+    assert 0 < abs(losses[0] - losses[1]) < 0.02
+    assert narrow.manifest["precision"] == "bfloat16"
+
+
+def test_smote_and_local_statistics_reach_training_and_reload(tmp_path):
+    results = toy.sweep(tmp_path, model="mlp", set={"mlp.norm": "batch"}, batch_norm="local", balance="smote")
+    run = run_of(results, "fedavg")
+    shared, own = (fc.predict(workdir=tmp_path, run=run, input=DATA, personal=p)[1] for p in (False, True))
+    assert_reproduces(logged(results, run, "personal", "GLOBAL"), own, TEST)
+    assert abs(shared - own).max() > 0.01
+
+
+def test_flambys_scaling_is_each_sites_own_at_a_site_and_the_pooled_one_for_all(tmp_path):
+    frozen = toy.sweep(tmp_path, lr=0, scaling="flamby,per-site,standard")  # The same weights in all three.
+    flamby, per_site, standard = (
+        {s: logged(frozen, run, "global", s)["loss"] for s in ("south", "GLOBAL")} for run in frozen.runs.run
+    )
+    assert per_site != pytest.approx(standard, rel=0.01)
+    assert flamby == pytest.approx({"south": per_site["south"], "GLOBAL": standard["GLOBAL"]})
+
+
+def test_many_sites_get_their_rows_in_the_last_round_only(tmp_path):
+    rows = toy.sweep(tmp_path, data=toy.federation(sites={f"s{n}": 5 for n in range(40)})).metrics
+    assert rows.groupby("round").site.nunique().tolist() == [1, 1, 41]

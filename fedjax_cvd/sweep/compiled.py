@@ -14,6 +14,7 @@ from fedjax_cvd.sweep.plan import Job
 
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves the upper half of AVX-512 idle otherwise.
 _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False}  # A third of the time, for somewhat slower code.
+_IN_ORDER = {"xla_cpu_enable_concurrency_optimized_scheduler": False}  # Large kernels fill the cores singly.
 _FOR_TINY_KERNELS = {  # A quarter off the compilation, for code that is as fast.
     "xla_backend_optimization_level": 2,
     "xla_llvm_disable_expensive_passes": True,
@@ -91,7 +92,9 @@ class Compiled:
             return {}
         tiny = self.job.problem.footprint.is_tiny
         slight = name == "start" or (tiny and name != "train")
-        return _WIDE_VECTORS | (_FOR_TINY_KERNELS if tiny else {}) | (_QUICK_TO_COMPILE if slight else {})
+        return (
+            _WIDE_VECTORS | (_FOR_TINY_KERNELS if tiny else _IN_ORDER) | (_QUICK_TO_COMPILE if slight else {})
+        )
 
 
 def _compiled(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages.Compiled:

@@ -47,6 +47,6 @@ def test_the_notebook_runs_and_then_resumes(samples, tmp_path, monkeypatch):
         for cell in cells:
             if cell["cell_type"] == "code":
                 exec("".join(cell["source"]), names)
-    assert ["simulated" in page.lower() for page in pages] == [True, False, True, False]
+    assert ["simulated ECG" in page for page in pages] == [True, False, True, False]
     assert list(names["results"].runs.status) == ["done"] * 60
     assert not names["results"].metrics.iloc[:, :-1].duplicated().any()

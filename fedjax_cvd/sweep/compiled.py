@@ -37,10 +37,7 @@ class Compiled:
         self._common = Common(data, group.shared_shards)
         self._programs: dict[tuple[int, str], concurrent.futures.Future] = {}
         self._pool = concurrent.futures.ThreadPoolExecutor(2)
-        # GPUs and TPUs would otherwise multiply float32 with fewer bits.
-        with jax.default_matmul_precision(
-            "highest" if group.config.options.precision == "float32" else "default"
-        ):
+        with jax.default_matmul_precision(group.config.options.matmul_precision):
             for phase, programs in enumerate(stages):
                 self._compile(phase, programs)
         self._pool.shutdown(wait=False)

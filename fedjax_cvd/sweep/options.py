@@ -57,6 +57,11 @@ class Options:
     detail: Annotated[Literal["last", "always"], About("when slices and cross-site scores are kept")] = "last"
     drift: Annotated[bool, About("measure how far local training moves loss and parameters")] = False
 
+    @property
+    def matmul_precision(self) -> str:
+        """GPUs and TPUs multiply float32 with fewer bits unless told otherwise."""
+        return "highest" if self.precision == "float32" else "default"
+
 
 OPTIONS = settings_of(Options)
 SINGLE = ("rounds", "eval_every", "detail", "drift")

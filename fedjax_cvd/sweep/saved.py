@@ -70,8 +70,7 @@ class SavedRun:
 
     def logits(self, inputs: np.ndarray, site: int, client: int | None) -> np.ndarray:
         """A batch of unscaled inputs from one site, under a client's personal model or the global one."""
-        full = self.run.config.options.precision == "float32"
-        with jax.default_matmul_precision("highest" if full else "default"):
+        with jax.default_matmul_precision(self.run.config.options.matmul_precision):
             if client is None:
                 return np.asarray(self._apply_global(self._state.server, inputs, self.scaler, site))
             return np.asarray(self._apply_model(self._personal(client), inputs, self.scaler, site))
@@ -109,7 +108,8 @@ def _run_config(folder: Path, run: str, task: str) -> RunConfig:
     if run not in table["run"]:
         kept = [name for name, flag in zip(table["run"], table["kept"], strict=True) if flag == "true"]
         raise unknown("run", run, kept[:20] or table["run"][:20])
-    row = {name: column[table["run"].index(run)] for name, column in table.items()}
+    place = table["run"].index(run)
+    row = {name: column[place] for name, column in table.items()}
     try:
         chosen = {option: row.get(option) or OPTIONS[option].default for option in CHOICES}
         declared = declarations(row["algorithm"], task, chosen)

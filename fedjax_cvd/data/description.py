@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any, Literal
 
-TaskName = Literal["binary", "multiclass", "multilabel", "segmentation"]
+TaskName = Literal["binary", "multiclass", "multilabel", "segmentation", "clustering"]
 RECORD_COLUMNS = ("site", "record", "patient", "split", "labels")
 SPLITS = ("train", "validation", "test", "external")
 ALL_SITES = "GLOBAL"
+LUNG_WINDOW = (-1350, 150)  # In Hounsfield units.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,13 +19,15 @@ class Description:
         name: Heads every result, so it names any variant of the data, such as a feature set.
         task: Fixes the form of the `targets` array: class numbers `(N,)` for `binary` and `multiclass`,
             bits `(N, labels)` for `multilabel`, class numbers `(N, H, W)` for `segmentation`, which
-            also has the bits `annotated`, `(N, labels)`.
+            also has the bits `annotated`, `(N, labels)`. For `clustering` they are class numbers that only
+            scoring and partitions read, or all −1 if there are no labels; every example is `train`.
         labels: Label names in output order. In a binary task the second is the positive one.
         sites: Site names in client order.
         preprocessing: All that the reader needs to treat a new raw file alike, as JSON values.
         features: For tables, the name of each input column.
-        scaling: The scaling that runs fit on their training rows unless told otherwise. `pixels`
-            needs no fitting: it maps 0 to 255 onto -1 to 1.
+        views: For multi-view data, each view's width. The views lie side by side in `inputs`.
+        scaling: The scaling that runs fit on their training rows unless told otherwise. Two need no
+            fitting: `pixels` maps 0 to 255 onto -1 to 1, and `lung-window` `LUNG_WINDOW` onto 0 to 1.
         skipped: The number of raw records left out, by reason.
         notes: What the user should know about how the files were read.
         benchmark: The published benchmark that this data equals in full, if any. Published scores are
@@ -38,7 +41,8 @@ class Description:
     sites: tuple[str, ...]
     preprocessing: dict[str, Any] = dataclasses.field(default_factory=dict)
     features: tuple[str, ...] = ()
-    scaling: Literal["none", "standard", "per-site", "pixels"] = "none"
+    views: tuple[int, ...] = ()
+    scaling: Literal["none", "standard", "per-site", "min-max", "pixels", "lung-window"] = "none"
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     simulated: bool = False

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedjax_cvd.data.description import LUNG_WINDOW
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.errors import UserError
 
@@ -16,6 +17,9 @@ def fit(federation: Federation, train: np.ndarray, method: str) -> np.ndarray | 
     inputs = federation.arrays["inputs"]
     if method == "pixels":
         return np.full((2, 1, inputs.shape[-1]), 127.5, np.float32)
+    if method == "lung-window":
+        low, high = LUNG_WINDOW
+        return np.tile(np.float32([[[low]], [[high - low]]]), inputs.shape[-1])
     if method == "none":
         if inputs.ndim == 2 and np.isnan(inputs).any():
             raise UserError(

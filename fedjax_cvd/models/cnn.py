@@ -1,5 +1,7 @@
 """A small convolutional classifier. GroupNorm keeps no statistics, so skewed clients cannot distort any."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 
@@ -7,6 +9,7 @@ from fedjax_cvd.errors import UserError
 from fedjax_cvd.models.layers import Dense, Shape, fan_in_uniform, require_rank
 from fedjax_cvd.models.ops.conv import conv
 from fedjax_cvd.models.ops.group_norm import pooled_group_norm
+from fedjax_cvd.settings import About
 
 
 class Block(nn.Module):
@@ -39,9 +42,18 @@ class CNN(nn.Module):
         return Dense(self.outputs)(x)
 
 
-def cnn(input_shape: Shape, outputs: int) -> nn.Module:
+def cnn(
+    input_shape: Shape,
+    outputs: int,
+    *,
+    width: Annotated[
+        int, About("channels of the first layer, a multiple of 8", at_least=8, at_most=1024)
+    ] = 32,
+) -> nn.Module:
     """Two convolutions with GroupNorm and pooling, then a hidden layer: for small images."""
     require_rank(input_shape, 3)
     if min(input_shape[:-1]) < 4:
         raise UserError(f"it needs 4 pixels a side, not {input_shape[:-1]}")
-    return CNN(outputs)
+    if width % CNN.groups:
+        raise UserError(f"its width must be a multiple of {CNN.groups}, not {width}")
+    return CNN(outputs, (width, 2 * width), 4 * width)

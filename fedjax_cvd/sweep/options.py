@@ -47,7 +47,7 @@ class Options:
     )
     validation: Annotated[float | None, About("share of training patients held out", above=0, below=1)] = None
     scaling: Annotated[
-        Literal["none", "standard", "per-site", "flamby", "pixels"] | None,
+        Literal["none", "standard", "per-site", "flamby", "min-max", "pixels", "lung-window"] | None,
         About("by default, what suits the data"),
     ] = None
     precision: Annotated[Literal["float32", "bfloat16"], About("of the network; weights stay float32")] = (

@@ -1,5 +1,7 @@
 """Input scaling, fitted on a run's training rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedjax_cvd.data.description import LUNG_WINDOW
@@ -12,7 +14,8 @@ _VALUES_AT_ONCE = 4_000_000
 def fit(federation: Federation, train: np.ndarray, method: str) -> np.ndarray | None:
     """`(2, 1 or sites, channels)`: what to subtract and what to divide by. `None` leaves inputs alone.
 
-    A missing value becomes the training mean. A site with no value of a feature borrows the pooled figures.
+    A missing value becomes the training mean, or with `min-max` the minimum. A site with no value of a
+    feature borrows the pooled figures.
     """
     inputs = federation.arrays["inputs"]
     if method == "pixels":
@@ -26,6 +29,8 @@ def fit(federation: Federation, train: np.ndarray, method: str) -> np.ndarray | 
                 "--scaling=none cannot fill in this table's missing values. Use standard or per-site."
             )
         return None
+    if method == "min-max":
+        return _ranges(inputs, train)
     mean, spread = _moments(inputs, train, np.zeros(inputs.shape[-1]), np.ones(inputs.shape[-1]))
     if method == "standard":
         return np.array([[mean], [spread]], np.float32)
@@ -36,15 +41,28 @@ def fit(federation: Federation, train: np.ndarray, method: str) -> np.ndarray | 
     )
 
 
+def _blocks(inputs: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    step = max(1, _VALUES_AT_ONCE // inputs[0].size)
+    for start in range(0, len(rows), step):
+        yield inputs[rows[start : start + step]].reshape(-1, inputs.shape[-1]).astype(float)
+
+
+def _ranges(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each channel's minimum and range. A constant or empty one gets a range of 1."""
+    low = high = np.full(inputs.shape[-1], np.nan)
+    for block in _blocks(inputs, rows):
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+    varies = high - low >= np.finfo(np.float32).tiny  # A device would round a smaller range to 0.
+    return np.array([[np.nan_to_num(low)], [np.where(varies, high - low, 1)]], np.float32)
+
+
 def _moments(inputs: np.ndarray, rows: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Each channel's mean and population SD. A constant one gets an SD of 1, an empty one the given two."""
-    step = max(1, _VALUES_AT_ONCE // inputs[0].size)
 
     def total(centre: np.ndarray | float, power: int) -> np.ndarray:
         sums = np.zeros((2, inputs.shape[-1]))
-        for start in range(0, len(rows), step):
-            block = inputs[rows[start : start + step]].reshape(-1, inputs.shape[-1]).astype(float) - centre
-            sums += np.nansum(block**power, 0), (~np.isnan(block)).sum(0)
+        for block in _blocks(inputs, rows):
+            sums += np.nansum((block - centre) ** power, 0), (~np.isnan(block)).sum(0)
         return sums
 
     sums, counts = total(0, 1)

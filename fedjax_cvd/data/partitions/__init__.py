@@ -14,6 +14,7 @@ PARTITIONS = Registry(
         "natural": "plain:natural",
         "iid": "plain:iid",
         "dirichlet": "label_skew:dirichlet",
+        "dirichlet-by-class": "label_skew:dirichlet_by_class",
         "label-clusters": "label_skew:label_clusters",
         "age": "sorted_shards:age",
         "biomarker": "sorted_shards:biomarker",

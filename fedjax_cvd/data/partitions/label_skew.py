@@ -1,4 +1,4 @@
-"""Equal clients that see different mixtures of labels."""
+"""Clients that see different mixtures of labels."""
 
 from typing import Annotated
 
@@ -16,6 +16,10 @@ from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import About
 
 MAX_ODDS = 20_000_000  # Clients times classes.
+FEWEST_EXAMPLES = 10  # Of a `dirichlet-by-class` client.
+MAX_TRIES = 1000
+
+Alpha = Annotated[float, About("concentration; smaller is more skewed", at_least=1e-6)]
 
 
 def dirichlet(
@@ -23,7 +27,7 @@ def dirichlet(
     clients: int | None,
     rng: np.random.Generator,
     *,
-    alpha: Annotated[float, About("concentration; smaller is more skewed", at_least=1e-6)] = 0.5,
+    alpha: Alpha = 0.5,
     reuse: Annotated[bool, About("a class that runs out starts again, so examples may repeat")] = False,
 ) -> Shares:
     """Equal clients, each with its own class odds, drawn from a Dirichlet distribution.
@@ -35,14 +39,7 @@ def dirichlet(
     count = client_count(pool, clients)
     classes = training_classes(pool, "dirichlet")
     supply = np.bincount(classes)
-    if count * len(supply) > MAX_ODDS:
-        raise UserError(
-            f"{count:,} clients times {len(supply):,} classes is over the dirichlet partition's limit of "
-            f"{MAX_ODDS:,}. Lower --clients."
-        )
-    # Gamma(α) is Gamma(α + 1) U^(1/α). In logarithms it cannot underflow to 0 when α is small.
-    shape = (count, len(supply))
-    log_odds = np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / alpha
+    log_odds = _log_odds(count, len(supply), alpha, rng)
     quota, spare = divmod(len(classes), count)
     if reuse:
         taken = rng.multinomial(quota, _softmax(log_odds))
@@ -54,6 +51,38 @@ def dirichlet(
         takers.append(np.repeat(np.arange(count), counts))
     train = grouped(np.concatenate(rows), np.concatenate(takers), count)
     return simulated_clients(train, random_owners(pool, count, rng))
+
+
+def dirichlet_by_class(
+    pool: Pool, clients: int | None, rng: np.random.Generator, *, alpha: Alpha = 0.5
+) -> Shares:
+    """Each class is dealt over the clients in Dirichlet proportions, so the clients' sizes differ.
+
+    This is the split of HFMVC (Jiang et al. 2024). A client that has reached the mean size gets none of the
+    later classes, and the deal is redone until every client has 10 examples. An example with several labels
+    counts as its rarest one.
+    """
+    count = client_count(pool, clients)
+    classes = training_classes(pool, "dirichlet-by-class")
+    if count * FEWEST_EXAMPLES > len(classes):
+        raise UserError(
+            f"--partition=dirichlet-by-class gives each client at least {FEWEST_EXAMPLES} examples, and "
+            f"{len(classes):,} are too few for {count:,}. Lower --clients, or use --partition=iid."
+        )
+    supply = np.bincount(classes)
+    tries = int(np.clip(MAX_ODDS // (count * len(supply)), 1, MAX_TRIES))
+    for _ in range(tries):
+        taken = _cut_classes(_log_odds(count, len(supply), alpha, rng), supply)
+        if taken.sum(1).min() >= FEWEST_EXAMPLES:
+            break
+    else:
+        raise UserError(
+            f"In {tries:,} tries, dirichlet-by-class with alpha {alpha:g} never gave each of {count:,} clients "
+            f"{FEWEST_EXAMPLES} examples. Lower --clients, or raise --set=dirichlet-by-class.alpha."
+        )
+    rows = np.concatenate([rng.permutation(members) for members in grouped(pool.train, classes, len(supply))])
+    takers = np.repeat(np.tile(np.arange(count), len(supply)), taken.T.ravel())
+    return simulated_clients(grouped(rows, takers, count), random_owners(pool, count, rng))
 
 
 def label_clusters(
@@ -99,6 +128,36 @@ def _require_labels(pool: Pool, partition: str) -> None:
             f"--partition={partition} needs a class for each example, and masks have none. "
             "Use iid or partial-labels."
         )
+    if not pool.federation.description.labels:
+        raise UserError(
+            f"--partition={partition} needs a class for each example, and {pool.federation.description.name} "
+            "has no labels. Use --partition=iid, or prepare the data with --label."
+        )
+
+
+def _log_odds(clients: int, classes: int, alpha: float, rng: np.random.Generator) -> np.ndarray:
+    """`(clients, classes)` logarithms of Gamma(α) draws, whose softmax along either axis is Dirichlet."""
+    if clients * classes > MAX_ODDS:
+        raise UserError(
+            f"{clients:,} clients times {classes:,} classes is over the dirichlet partitions' limit of "
+            f"{MAX_ODDS:,}. Lower --clients."
+        )
+    # Gamma(α) is Gamma(α + 1) U^(1/α). In logarithms it cannot underflow to 0 when α is small.
+    shape = (clients, classes)
+    return np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / alpha
+
+
+def _cut_classes(log_odds: np.ndarray, supply: np.ndarray) -> np.ndarray:
+    """`(clients, classes)` counts: each class in turn is cut among the clients still below the mean size."""
+    taken, sizes = np.zeros(log_odds.shape, np.int64), np.zeros(len(log_odds), np.int64)
+    mean = supply.sum() / len(sizes)
+    for number, size in enumerate(supply):
+        takers = np.flatnonzero(sizes < mean)
+        cuts = (np.cumsum(_softmax(log_odds[None, takers, number])) * size).astype(np.int64)
+        cuts[-1] = size  # The odds may add up to just under 1.
+        taken[takers, number] = np.diff(cuts, prepend=0)
+        sizes += taken[:, number]
+    return taken
 
 
 def _softmax(log_odds: np.ndarray) -> np.ndarray:

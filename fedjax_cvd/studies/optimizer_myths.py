@@ -71,10 +71,11 @@ def small() -> Preset:
         {
             "optimizer": _OPTIMIZERS,
             "model": "cnn",
-            "rounds": 20,
-            "local_epochs": 1,
-            "batch_size": 32,
-            "eval_every": 5,
+            "cnn.width": 8,
+            "rounds": 30,
+            "local_steps": 10,  # Not epochs, so that training takes as long on any number of images.
+            "batch_size": 12,
+            "eval_every": 10,
             "seeds": "1,2",
         }
     )

@@ -9,12 +9,12 @@ import numpy as np
 from fedjax_cvd.models.ops.fusion import apart
 from fedjax_cvd.models.ops.padding import Padding
 
-_WIDE = 32
+_SHORT, _WIDE = 32, 8
 
 
 def suits(kernel_shape: tuple[int, ...]) -> bool:
-    """Whether the patches are short and the output is wide, so that they cost little beside it."""
-    return len(kernel_shape) == 4 and math.prod(kernel_shape[:-1]) <= _WIDE <= kernel_shape[-1]
+    """Whether the patches are short and the output fills a vector, so that copying them is repaid."""
+    return len(kernel_shape) == 4 and math.prod(kernel_shape[:-1]) <= _SHORT and kernel_shape[-1] >= _WIDE
 
 
 def patch_conv(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:

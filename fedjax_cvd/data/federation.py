@@ -53,8 +53,9 @@ class Federation:
         """Makes a federation in memory.
 
         Args:
-            inputs: `(N, features)`, `(N, time, channels)` or `(N, height, width, channels)`. Only the
-                first form may hold NaN for missing values, and only it is standardised by default.
+            inputs: `(N, features)`, `(N, time, channels)`, `(N, height, width, channels)` or
+                `(N, depth, height, width, channels)`. Only the first form may hold NaN for missing values,
+                and only it is standardised by default.
             targets: `(N,)` class numbers or names, `(N, labels)` bits, or `(N, height, width)` masks.
             sites: Each example's site. By default there is one.
             split: Each example's `train`, `validation`, `test` or `external`. By default a fifth of each

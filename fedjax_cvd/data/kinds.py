@@ -18,6 +18,8 @@ _MODULES = {
     "masks": "echo.own",
     "images": "images.own",
     "tfds": "images.tfds",
+    "ct": "ct.own",
+    "multiview": "multiview.own",
     "table": "tables.table",
     "heart-failure": "tables.heart_failure",
     "heart-disease": "tables.heart_disease",

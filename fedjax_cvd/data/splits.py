@@ -32,10 +32,12 @@ def hold_out(strata: np.ndarray, groups: np.ndarray, fraction: float, rng: np.ra
     return held[group_of]
 
 
-def default_split(sites: np.ndarray, patients: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
-    """`test` for a fixed fifth of each site's patients, stratified by class if given; else `train`."""
+def default_split(
+    sites: np.ndarray, patients: np.ndarray, classes: np.ndarray | None = None, fraction: float = 0.2
+) -> np.ndarray:
+    """`test` for a fixed share of each site's patients, stratified by class if given; else `train`."""
     strata = np.unique(sites, return_inverse=True)[1]
     if classes is not None:
         strata = strata * (int(classes.max()) + 1) + classes
-    held = hold_out(strata, patients, 0.2, np.random.default_rng(0))
+    held = hold_out(strata, patients, fraction, np.random.default_rng(0))
     return np.array(["train", "test"], object)[held.astype(int)]

@@ -1,0 +1,1 @@
+"""Chest CT: DICOM series, NIfTI volumes and a phantom."""

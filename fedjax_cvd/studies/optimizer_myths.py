@@ -72,9 +72,12 @@ def small() -> Preset:
             "optimizer": _OPTIMIZERS,
             "model": "cnn",
             "cnn.width": 8,
+            "dirichlet.alpha": 0.5,
             "rounds": 30,
-            "local_steps": 10,  # Not epochs, so that training takes as long on any number of images.
-            "batch_size": 12,
+            "local_steps": 8,  # Not epochs, so that training takes as long on any number of images.
+            "batch_size": 16,
+            "lr": 0.003,
+            "augment": "none",
             "eval_every": 10,
             "seeds": "1,2",
         }

@@ -25,6 +25,9 @@ MODELS = Registry(
             for size in ("atto", "femto", "pico", "nano", "tiny", "base", "large", "huge")
         },
         "mobilenetv2": "mobilenet:mobilenetv2",
+        "i3d": "ct.i3d:i3d",
+        "mobilenet25d": "ct.mobilenet25d:mobilenet25d",
+        "resnet3d": "ct.resnet3d:resnet3d",
         "logistic": "mlp:logistic",
         "mlp": "mlp:mlp",
     },

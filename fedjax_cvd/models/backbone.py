@@ -43,10 +43,12 @@ class Backbone(nn.Module):
         """From pixels in [-1, 1] to the size and, for pretrained weights, the colours that are expected."""
         sides = [self.size or max(side, _STRIDE) for side in x.shape[1:3]]
         x = jax.image.resize(x, (len(x), *sides, x.shape[-1]), "bilinear")
-        if self.pretrained is None:
-            return x
-        # A grey channel is broadcast to three.
-        return ((x + 1) / 2 - jnp.array(_IMAGENET_MEAN, x.dtype)) / jnp.array(_IMAGENET_SD, x.dtype)
+        return x if self.pretrained is None else imagenet_colours((x + 1) / 2)
+
+
+def imagenet_colours(x: jax.Array) -> jax.Array:
+    """Standardises pixels in [0, 1]. A grey channel is broadcast to three."""
+    return (x - jnp.array(_IMAGENET_MEAN, x.dtype)) / jnp.array(_IMAGENET_SD, x.dtype)
 
 
 def require_images(input_shape: Shape, pretrained: str | None) -> None:

@@ -11,7 +11,12 @@ from fedjax_cvd.models.ops import conv, norm
 from fedjax_cvd.models.ops.dense import dense
 
 Shape = tuple[int, ...]
-_FORMS = {1: "table rows", 2: "signals (time, channels)", 3: "images (height, width, channels)"}
+_FORMS = {
+    1: "table rows",
+    2: "signals (time, channels)",
+    3: "images (height, width, channels)",
+    4: "volumes (depth, height, width, channels)",
+}
 
 
 def require_rank(input_shape: Shape, *ranks: int) -> None:
@@ -38,6 +43,11 @@ def _initialisers(fan_in: int, xavier: bool) -> tuple[nn.initializers.Initialize
 def layer_norm(x: jax.Array) -> jax.Array:
     """A new LayerNorm of the calling module."""
     return nn.LayerNorm(epsilon=norm.EPSILON, use_fast_variance=False)(x)
+
+
+def widened(channels: int, multiplier: float) -> int:
+    """A layer's width under a multiplier: a multiple of 4, which suits the vector units."""
+    return 4 * max(1, round(channels * multiplier / 4))
 
 
 def pad_to_multiple(images: jax.Array, multiple: int) -> jax.Array:
@@ -123,23 +133,37 @@ class BatchNorm(nn.Module):
     """Normalises by the real rows of the batch, and tracks their mean and unbiased variance.
 
     A batch with a single value per channel has no variance to measure, and leaves the estimates alone.
+
+    Attributes:
+        momentum: The share of a batch in the estimates, as in PyTorch.
+        falls_back: Such a batch is normalised by the estimates. Otherwise its output is the shift.
     """
 
-    momentum: float = 0.1
+    momentum: float | jax.Array = 0.1
+    epsilon: float = norm.EPSILON
+    use_scale: bool = True
+    falls_back: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array, train: bool) -> jax.Array:
         channels = x.shape[-1:]
         wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-        scale = self.param("scale", nn.initializers.ones, channels).astype(wide.dtype)
+        scale = self.param("scale", nn.initializers.ones, channels) if self.use_scale else jnp.ones(channels)
+        scale = scale.astype(wide.dtype)
         shift = self.param("bias", nn.initializers.zeros, channels).astype(wide.dtype)
         mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
         variance = self.variable("batch_stats", "var", jnp.ones, channels)
+
+        def by_estimates() -> jax.Array:
+            gain = scale * jax.lax.rsqrt(variance.value + self.epsilon)
+            return (wide - mean.value) * gain + shift
+
         if not train:
-            gain = scale * jax.lax.rsqrt(variance.value + norm.EPSILON)
-            return ((wide - mean.value) * gain + shift).astype(x.dtype)
-        y, batch_mean, batch_variance = norm.batch_norm(wide, scale, shift, mask)
+            return by_estimates().astype(x.dtype)
+        y, batch_mean, batch_variance = norm.batch_norm(wide, scale, shift, mask, self.epsilon)
         count = norm.value_count(x, mask)
+        if self.falls_back and math.prod(x.shape[1:-1]) == 1:
+            y = jnp.where(count > 1, y, by_estimates())
         rate = jnp.where(mask.any() & (count > 1), self.momentum, 0)
         mean.value += rate * (batch_mean - mean.value)
         variance.value += rate * (batch_variance * count / jnp.maximum(count - 1, 1) - variance.value)

@@ -1,15 +1,19 @@
-"""MobileNetV2 (Sandler et al., 2018) at width 1."""
+"""MobileNetV2 (Sandler et al., 2018)."""
+
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 
 from fedjax_cvd.models.backbone import Backbone, Pretrained, Size, require_images
-from fedjax_cvd.models.layers import BatchNorm, Conv, Dense, Shape, fan_in_uniform
+from fedjax_cvd.models.layers import BatchNorm, Conv, Dense, Shape, fan_in_uniform, widened
 from fedjax_cvd.models.ops.depthwise import depthwise_conv
 
 # Each stage's width, blocks and first stride.
-_STAGES = ((16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
+STAGES = ((16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
 _EXPANSION = 6
+
+Normalise = Callable[[jax.Array, str], jax.Array]  # Applies a new normalising layer of the given name.
 
 
 class Depthwise(nn.Module):
@@ -28,32 +32,37 @@ class Block(nn.Module):
     expands: bool
 
     @nn.compact
-    def __call__(self, x: jax.Array, mask: jax.Array, train: bool) -> jax.Array:
+    def __call__(self, x: jax.Array, normalise: Normalise) -> jax.Array:
         layers: list[nn.Module] = [Conv(_EXPANSION * x.shape[-1], 1, name="conv_pw")] if self.expands else []
         layers.append(Depthwise(self.stride, name="conv_dw"))
         layers.append(Conv(self.width, 1, name="conv_pwl" if self.expands else "conv_pw"))
         y = x
         for number, layer in enumerate(layers, 1):
-            y = BatchNorm(name=f"bn{number}")(layer(y), mask, train)
+            y = normalise(layer(y), f"bn{number}")
             if number < len(layers):
                 y = nn.relu6(y)
         return x + y if self.stride == 1 and x.shape[-1] == self.width else y
 
 
+def trunk(
+    x: jax.Array, normalise: Normalise, stages: tuple[tuple[int, int, int], ...], multiplier: float = 1
+) -> jax.Array:
+    """Each image's mean features, from new layers of the calling module."""
+    x = nn.relu6(normalise(Conv(widened(32, multiplier), 3, stride=2, name="conv_stem")(x), "bn1"))
+    for stage, (width, blocks, stride) in enumerate(stages):
+        for block in range(blocks):
+            name = f"blocks.{stage}.{block}"
+            x = Block(widened(width, multiplier), 1 if block else stride, stage > 0, name=name)(x, normalise)
+    return nn.relu6(normalise(Conv(widened(1280, multiplier), 1, name="conv_head")(x), "bn2")).mean((1, 2))
+
+
 class MobileNetV2(Backbone):
-    stages: tuple[tuple[int, int, int], ...] = _STAGES
+    stages: tuple[tuple[int, int, int], ...] = STAGES
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array, train: bool) -> jax.Array:
-        x = Conv(32, 3, stride=2, name="conv_stem")(self.prepared(x))
-        x = nn.relu6(BatchNorm(name="bn1")(x, mask, train))
-        for stage, (width, blocks, stride) in enumerate(self.stages):
-            for block in range(blocks):
-                x = Block(width, 1 if block else stride, stage > 0, name=f"blocks.{stage}.{block}")(
-                    x, mask, train
-                )
-        x = nn.relu6(BatchNorm(name="bn2")(Conv(1280, 1, name="conv_head")(x), mask, train))
-        return Dense(self.outputs, name="classifier")(x.mean((1, 2)))
+        x = trunk(self.prepared(x), lambda y, name: BatchNorm(name=name)(y, mask, train), self.stages)
+        return Dense(self.outputs, name="classifier")(x)
 
 
 def mobilenetv2(

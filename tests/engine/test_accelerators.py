@@ -17,6 +17,8 @@ ALL_MODELS = [name for name in MODELS if MODELS.is_built_in(name)]
 
 def federation(model):
     shape = (1000, 12) if re.match("resnet1d|transformer|lstm", model) else (32, 32, 1)
+    if model in ("i3d", "mobilenet25d", "resnet3d"):
+        shape = (8, *shape)
     targets = np.arange(10) % 3
     if model.startswith("unet"):
         targets = np.broadcast_to(targets[:, None, None], (10, 32, 32))

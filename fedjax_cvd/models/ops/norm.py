@@ -1,5 +1,6 @@
 """Batch normalisation over the real rows of a padded batch, and instance normalisation."""
 
+import functools
 import math
 
 import jax
@@ -22,28 +23,28 @@ def value_count(x: jax.Array, mask: jax.Array) -> jax.Array:
     return jnp.maximum(mask.sum(), 1) * math.prod(x.shape[1:-1])
 
 
-@jax.custom_vjp
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
 def batch_norm(
-    x: jax.Array, scale: jax.Array, shift: jax.Array, mask: jax.Array
+    x: jax.Array, scale: jax.Array, shift: jax.Array, mask: jax.Array, epsilon: float = EPSILON
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The normalised batch, and the mean and biased variance of its real rows, which carry no gradient."""
-    return _forward(x, scale, shift, mask)[0]
+    return _forward(x, scale, shift, mask, epsilon)[0]
 
 
 def _forward(
-    x: jax.Array, scale: jax.Array, shift: jax.Array, mask: jax.Array
+    x: jax.Array, scale: jax.Array, shift: jax.Array, mask: jax.Array, epsilon: float
 ) -> tuple[tuple[jax.Array, jax.Array, jax.Array], tuple[jax.Array, ...]]:
     share = (mask / value_count(x, mask)).astype(x.dtype)[:, None]
     # The selection keeps XLA from fusing this sum with the subtractions below, which is five times slower.
     mean = jnp.where(mask.any(), (share * _row_sums(x)).sum(0), 0)
     variance = (share * _row_sums(jnp.square(x - mean))).sum(0)
-    inverse = lax.rsqrt(variance + EPSILON)
+    inverse = lax.rsqrt(variance + epsilon)
     gain = inverse * scale
     return ((x - mean) * gain + shift, mean, variance), (x, mean, inverse, gain, share)
 
 
 def _backward(
-    saved: tuple[jax.Array, ...], cotangents: tuple[jax.Array, ...]
+    _: float, saved: tuple[jax.Array, ...], cotangents: tuple[jax.Array, ...]
 ) -> tuple[jax.Array | None, ...]:
     x, mean, inverse, gain, share = saved
     dy = cotangents[0]

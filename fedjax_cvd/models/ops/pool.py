@@ -8,10 +8,13 @@ import numpy as np
 from jax import lax
 
 from fedjax_cvd.models.ops.backend import on_cpu
-from fedjax_cvd.models.ops.padding import resize
+from fedjax_cvd.models.ops.padding import Padding, resize
+
+Sizes = int | tuple[int, ...]  # One for all spatial axes, or one for each.
+Edges = tuple[int, int]
 
 
-def max_pool(x: jax.Array, window: int, stride: int, padding: int = 0) -> jax.Array:
+def max_pool(x: jax.Array, window: Sizes, stride: Sizes, padding: int | Padding = 0) -> jax.Array:
     """Pools every spatial axis of `(batch, *space, channels)`. A tie sends the gradient to the first."""
     return on_cpu(cpu_max_pool, stock_max_pool, x, window, stride, padding)
 
@@ -25,28 +28,39 @@ def adaptive_average_pool(x: jax.Array, size: int) -> jax.Array:
     return x
 
 
-def stock_max_pool(x: jax.Array, window: int, stride: int, padding: int) -> jax.Array:
-    rank = x.ndim - 2
-    edges = ((0, 0), *[(padding, padding)] * rank, (0, 0))
-    return lax.reduce_window(x, -jnp.inf, lax.max, (1, *[window] * rank, 1), (1, *[stride] * rank, 1), edges)
+def stock_max_pool(x: jax.Array, window: Sizes, stride: Sizes, padding: int | Padding) -> jax.Array:
+    windows, strides, edges = zip(*_axes(x, window, stride, padding), strict=True)
+    return lax.reduce_window(
+        x, -jnp.inf, lax.max, (1, *windows, 1), (1, *strides, 1), ((0, 0), *edges, (0, 0))
+    )
 
 
-def cpu_max_pool(x: jax.Array, window: int, stride: int, padding: int) -> jax.Array:
-    for axis in range(x.ndim - 2, 0, -1):  # The last axis first, so that ties break in row-major order.
-        x = _pool_axis(x, axis, x.shape[axis], window, stride, padding)
+def cpu_max_pool(x: jax.Array, window: Sizes, stride: Sizes, padding: int | Padding) -> jax.Array:
+    # The last axis first, so that ties break in row-major order.
+    for axis, geometry in reversed(list(enumerate(_axes(x, window, stride, padding), 1))):
+        if geometry != (1, 1, (0, 0)):
+            x = _pool_axis(x, axis, x.shape[axis], *geometry)
     return x
 
 
+def _axes(x: jax.Array, window: Sizes, stride: Sizes, padding: int | Padding) -> list[tuple[int, int, Edges]]:
+    """The window, stride and padding of each spatial axis."""
+    rank = x.ndim - 2
+    windows, strides = ((n,) * rank if isinstance(n, int) else n for n in (window, stride))
+    edges = ((padding, padding),) * rank if isinstance(padding, int) else padding
+    return list(zip(windows, strides, edges, strict=True))
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3, 4, 5))
-def _pool_axis(x: jax.Array, axis: int, length: int, window: int, stride: int, padding: int) -> jax.Array:
+def _pool_axis(x: jax.Array, axis: int, length: int, window: int, stride: int, padding: Edges) -> jax.Array:
     return _forward(x, axis, length, window, stride, padding)[0]
 
 
 def _forward(
-    x: jax.Array, axis: int, length: int, window: int, stride: int, padding: int
+    x: jax.Array, axis: int, length: int, window: int, stride: int, padding: Edges
 ) -> tuple[jax.Array, jax.Array]:
-    span = (length + 2 * padding - window) // stride * stride + 1
-    x = resize(x, axis, padding, length + 2 * padding, -jnp.inf)
+    span = (length + sum(padding) - window) // stride * stride + 1
+    x = resize(x, axis, padding[0], length + sum(padding), -jnp.inf)
     taps = [lax.slice_in_dim(x, tap, tap + span, stride, axis) for tap in range(window)]
     y = functools.reduce(jnp.maximum, taps)
     winner = jnp.full_like(y, window - 1)
@@ -56,14 +70,14 @@ def _forward(
 
 
 def _backward(
-    axis: int, length: int, window: int, stride: int, padding: int, winner: jax.Array, dy: jax.Array
+    axis: int, length: int, window: int, stride: int, padding: Edges, winner: jax.Array, dy: jax.Array
 ) -> tuple[jax.Array]:
     groups = dy.shape[axis] + (window - 1) // stride
     phases = [jnp.zeros_like(resize(dy, axis, 0, groups))] * stride
     for tap in range(window):
         phases[tap % stride] += resize(jnp.where(winner == tap, dy, 0), axis, tap // stride, groups)
     dx = jnp.stack(phases, axis + 1).reshape(*dy.shape[:axis], -1, *dy.shape[axis + 1 :])
-    return (resize(dx, axis, -padding, length),)
+    return (resize(dx, axis, -padding[0], length),)
 
 
 _pool_axis.defvjp(_forward, _backward)

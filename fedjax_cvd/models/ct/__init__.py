@@ -1,0 +1,1 @@
+"""Classifiers of CT volumes, from Lee et al.'s multi-site COVID study."""

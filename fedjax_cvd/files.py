@@ -5,7 +5,7 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,6 +33,17 @@ def replacing(path: Path) -> Iterator[IO[str]]:
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as file:
         file.write(json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Writes a compressed `.npz` that takes the place of `path` only once it is whole."""
+    import numpy as np
+
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
+    with partial.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+    partial.replace(path)
 
 
 def read_json(path: Path) -> Any:

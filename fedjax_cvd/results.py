@@ -19,7 +19,7 @@ FORMAT = "work directory"
 FORMAT_VERSION = 1
 SCORE_COLUMNS = ("site", "split", "slice", "metric", "value")
 METRIC_COLUMNS = ("run", "stage", "round", "model", *SCORE_COLUMNS)
-BASELINE_COLUMNS = ("baseline", *SCORE_COLUMNS)
+BASELINE_COLUMNS = ("baseline", "model", *SCORE_COLUMNS)
 RUN_COLUMNS = ("run", "algorithm", "seed", "status", "round", "kept", "halved", "data", "baseline")
 """The columns of `runs.csv` that are no settings."""
 _SHARD = re.compile(r"shard-\d+-of-\d+")
@@ -87,7 +87,7 @@ class Results:
 
     @functools.cached_property
     def baselines(self) -> "pd.DataFrame":
-        """The constant predictor's scores, for each value of the `baseline` column of `runs`."""
+        """The scores of simple rules, such as a constant, for each value of the `baseline` column of `runs`."""
         contents = [path.read_bytes() for part in self.parts if (path := part / "baselines.csv").is_file()]
         return _scores(contents, BASELINE_COLUMNS).drop_duplicates(
             list(BASELINE_COLUMNS[:-1]), ignore_index=True
@@ -103,6 +103,11 @@ def load_results(workdir: str | os.PathLike[str]) -> Results:
 
 def shard_name(number: int, count: int) -> str:
     return f"shard-{number}-of-{count}"
+
+
+def examples_path(workdir: Path, name: str) -> Path:
+    """Where a task keeps what it found of each example. `name` is `RUN.STAGE`."""
+    return workdir / "examples" / f"{name}.npz"
 
 
 def committed_metrics(workdir: Path) -> bytes:

@@ -25,10 +25,12 @@ ALGORITHMS = Registry(
         "fedspeed": "feddyn:fedspeed",
         "fedsmoo": "fedsmoo:fedsmoo",
         "fedgamma": "fedgamma:fedgamma",
+        "iil": "travelling:iil",
         "ciil": "travelling:ciil",
         "fed-consist": "fed_consist:fed_consist",
         "fedpsl": "fedpsl:fedpsl",
         "central-ssup": "central_ssup:central_ssup",
+        "hfmvc": "multiview.hfmvc:hfmvc",
     },
 )
 

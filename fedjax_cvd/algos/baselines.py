@@ -4,8 +4,8 @@ import dataclasses
 
 import jax
 
-from fedjax_cvd.algos.client import Client
-from fedjax_cvd.algos.contract import FEDERATION_SETTINGS, Algorithm, Traits
+from fedjax_cvd.algos.client import Client, Memory
+from fedjax_cvd.algos.contract import FEDERATION_SETTINGS, Algorithm, Stage, Traits
 from fedjax_cvd.algos.fedavg import fedavg
 from fedjax_cvd.algos.trainer import Fit, Trainer
 from fedjax_cvd.models.network import Model
@@ -40,3 +40,17 @@ def local(trainer: Trainer) -> Algorithm:
 def central(trainer: Trainer) -> Algorithm:
     """One model trains on all clients' examples, pooled and shuffled together."""
     return fedavg(trainer)
+
+
+def public_pretraining(trainer: Trainer, epochs: int) -> Stage:
+    """One unbroken run of the optimiser over the public site's rows. A round is an epoch."""
+    trainer = trainer.replace(local_epochs=1, local_steps=None, keeps_optimizer=True)
+
+    def client_update(
+        model: Model, memory: Memory, client: Client, key: jax.Array
+    ) -> tuple[Model, Memory, Fit]:
+        fit = trainer.train(model, client.replace(memory=memory), key)
+        return fit.model, fit.memory, fit._replace(memory=client.memory)
+
+    algorithm = Algorithm(client_update=client_update, init_client=trainer.blank_memory)
+    return Stage("public", algorithm, epochs, public=True, watched=False)

@@ -31,6 +31,7 @@ class Client(struct.PyTreeNode):
         weight: Its share of the whole population, by size or equal as `--weighting` says.
         rows: Its shard: `count` row numbers of `examples`, then padding.
         batches: Its batches per epoch, if that is known while compiling.
+        kind: Which of the clients that hold this shard it is, if the algorithm has several `kinds`.
     """
 
     id: jax.Array
@@ -41,6 +42,7 @@ class Client(struct.PyTreeNode):
     examples: Examples
     memory: Memory
     batches: int | None = struct.field(pytree_node=False, default=None)
+    kind: int = struct.field(pytree_node=False, default=0)
 
     def only(self, chosen: jax.Array) -> "Client":
         """The same client with just the places of its shard where `chosen`, as long as `rows`, is true."""
@@ -60,7 +62,7 @@ def for_batches(
     carry: Carry,
     *,
     batch_size: int,
-    epochs: int = 1,
+    epochs: jax.Array | int = 1,
     steps: int | None = None,
     shuffle: bool = True,
 ) -> tuple[Carry, jax.Array]:
@@ -74,19 +76,23 @@ def for_batches(
     per_epoch = client.batches or jnp.maximum(-(-client.count // batch_size), 1)
     total = per_epoch * epochs if steps is None else steps
 
-    def rows_at(number: jax.Array | int) -> tuple[jax.Array, jax.Array]:
+    def places_at(number: jax.Array | int) -> tuple[jax.Array, jax.Array]:
         places = number % per_epoch * batch_size + jnp.arange(width)
         mask = places < client.count
         places = jnp.where(mask, places, 0)
         if shuffle and len(client.rows) > batch_size:
             order = shuffled(places, client.count, order_key, number // per_epoch)
             places = jnp.where(client.count > batch_size, order, places)
-        return client.rows[places], mask
+        return places, mask
 
-    whole = client.examples.batch(*rows_at(0)) if len(client.rows) <= batch_size else None
+    def batch_at(number: jax.Array | int, upcoming: jax.Array | None = None) -> Batch:
+        places, mask = places_at(number)
+        return client.examples.batch(client.rows[places], mask, upcoming)._replace(places=places)
+
+    whole = batch_at(0) if len(client.rows) <= batch_size else None
 
     def body(number: jax.Array, carry: Carry) -> Carry:
-        batch = whole or client.examples.batch(*rows_at(number), upcoming=rows_at(number + 1)[0])
+        batch = whole or batch_at(number, upcoming=client.rows[places_at(number + 1)[0]])
         return step(carry, batch, jax.random.fold_in(step_key, number))
 
     taken = jnp.where(client.count > 0, total, 0)

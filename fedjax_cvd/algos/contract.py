@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 
 from fedjax_cvd.algos import aggregators
 from fedjax_cvd.algos.client import Client
@@ -12,7 +13,7 @@ from fedjax_cvd.algos.trainer import Fit
 from fedjax_cvd.models.network import Model, Tree
 
 F = TypeVar("F", bound=Callable[..., Any])
-ClientUpdate = Callable[[Any, Any, Client, jax.Array], tuple[Any, Any, Fit]]
+ClientUpdate = Callable[[Any, Any, Client, jax.Array], tuple[Any, Any, Fit | None]]
 
 
 class Round(NamedTuple):
@@ -24,12 +25,47 @@ class Round(NamedTuple):
     sent: jax.Array
 
 
+class Exchange(NamedTuple):
+    """One trip from the server to the clients and back. The fields are those of `Algorithm`."""
+
+    client_update: ClientUpdate
+    server_update: Callable[[Any, Any, Round], Any]
+    aggregator: Tree
+    broadcast: Callable[[Any, jax.Array], Any]
+
+
+class ByRow(NamedTuple):
+    """Marks an array that has an entry for each place of a shard. Its padding counts as no traffic."""
+
+    values: jax.Array
+
+
+class Maker(NamedTuple):
+    """How a stage supplies the synthetic examples that the later stages train on.
+
+    Attributes:
+        kept: `the stage's last server -> all that `make` needs`.
+        make: `(kept, real inputs, the classes wanted) -> inputs`, both scaled.
+    """
+
+    kept: Callable[[Any], Tree]
+    make: Callable[[Tree, jax.Array, jax.Array], jax.Array]
+
+
 class Stage(NamedTuple):
-    """Rounds of another algorithm, whose last global model the next stage starts from."""
+    """Rounds of another algorithm. The next stage starts from its last global model, if it has one.
+
+    Attributes:
+        public: Its only client holds the training rows of `--public_site`.
+        watched: It is scored as often as the main stage, and not only at its end.
+    """
 
     name: str
     algorithm: "Algorithm"
     rounds: int
+    public: bool = False
+    watched: bool = True
+    maker: Maker | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +73,8 @@ class Algorithm:
     """Pure functions, written for one client of one run. The defaults are FedAvg's.
 
     Attributes:
-        client_update: `(received, state, client, key) -> (message, state, fit)`.
+        client_update: `(received, state, client, key) -> (message, state, fit)`. `fit` is `None` if it
+            trains nothing.
         server_update: `(server, aggregated messages, round) -> server`. Skipped if no client sent anything.
         init: `(initial model, key) -> server`.
         init_client: `initial model -> state`. A client that sits out keeps its state.
@@ -50,6 +87,15 @@ class Algorithm:
         adapt: `(personal model, client, key) -> Model`: training that happens only just before scoring.
         cohort: `(round, the run's key, every client's size) -> ids`, in the place of random sampling.
         before: A stage that comes first.
+        then: Further exchanges of each round, with the same cohort.
+        kinds: Each shard is held by this many clients, whose states and messages may differ in shape. The
+            states, what is broadcast and what is aggregated are then tuples, which `client.kind` indexes.
+        start: `(key, the earlier stage's (server, states) or None) -> (server, states)`, in the place of
+            `init` and `init_client`. The states have the client as their first axis.
+        on_host: `(server, round, every client's size) -> server`, in NumPy, before each round.
+        gathered: `server -> {name: (clients, shard length, ...)}`: what is scored, if that is what the
+            clients sent about their own rows.
+        figures: `server -> {metric: number}`, which are logged with the scores.
     """
 
     client_update: ClientUpdate
@@ -64,6 +110,20 @@ class Algorithm:
     adapt: Callable[[Model, Client, jax.Array], Model] | None = None
     cohort: Callable[[jax.Array, jax.Array, jax.Array], jax.Array] | None = None
     before: Stage | None = None
+    then: tuple[Exchange, ...] = ()
+    kinds: int | None = None
+    start: Callable[[jax.Array, tuple[Any, Any] | None], tuple[Any, Any]] | None = None
+    on_host: Callable[[Any, int, np.ndarray], Any] | None = None
+    gathered: Callable[[Any], dict[str, jax.Array]] | None = None
+    figures: Callable[[Any], dict[str, jax.Array]] | None = None
+
+    @property
+    def exchanges(self) -> tuple[Exchange, ...]:
+        return Exchange(self.client_update, self.server_update, self.aggregator, self.broadcast), *self.then
+
+    @property
+    def is_scored_globally(self) -> bool:
+        return bool(self.global_model or self.predict or self.gathered)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,15 +132,17 @@ class Traits:
 
     Attributes:
         pooled: It trains on the union of all shards, as one client.
-        tasks: The only tasks that it suits; by default all.
+        tasks: The tasks that it suits; by default all that learn from labels.
         defaults: Its own defaults for shared settings.
         ignores: Shared settings that mean nothing to it, so that their axes do not multiply its runs.
+        rounds: `(its settings, the number of clients) -> rounds`, where it and not `--rounds` decides them.
     """
 
     pooled: bool = False
-    tasks: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ("binary", "multiclass", "multilabel", "segmentation")
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     ignores: tuple[str, ...] = ()
+    rounds: Callable[[Mapping[str, Any], int], int | None] | None = None
 
     def __call__(self, factory: F) -> F:
         factory.traits = self  # type: ignore[attr-defined]

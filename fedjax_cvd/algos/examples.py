@@ -19,6 +19,7 @@ class Examples(NamedTuple):
         sites: Each example's site number, which picks its row of a per-site scaler.
         scaler: `(2, 1 or sites, channels)`: what to subtract and what to divide by.
         extra: Synthetic `(inputs, targets, sites)`, whose row numbers follow the real ones.
+        class_weights: Each class's weight in this client's loss.
     """
 
     inputs: Array
@@ -27,6 +28,7 @@ class Examples(NamedTuple):
     annotated: Array | None = None
     scaler: Array | None = None
     extra: tuple[Array, Array, Array] | None = None
+    class_weights: Array | None = None
 
     def batch(self, rows: jax.Array, mask: jax.Array, upcoming: jax.Array | None = None) -> Batch:
         inputs = self.inputs(rows, upcoming) if callable(self.inputs) else _take(self.inputs, rows)
@@ -38,7 +40,8 @@ class Examples(NamedTuple):
                 for synthetic, real in zip(self.extra, (inputs, targets, sites), strict=True)
             )
         annotated = None if self.annotated is None else _take(self.annotated, rows)
-        return Batch(scaled(inputs, self.scaler, sites), targets, mask, annotated)
+        weights = None if self.class_weights is None else _take(self.class_weights, targets)
+        return Batch(scaled(inputs, self.scaler, sites), targets, mask, annotated, weights)
 
     def black(self) -> jax.Array:
         """What a raw value of zero becomes in each channel."""
@@ -50,9 +53,22 @@ def scaled(inputs: jax.Array, scaler: jax.Array | None, sites: jax.Array) -> jax
     inputs = inputs.astype(jnp.float32)
     if scaler is None:
         return inputs
-    per_row = scaler if scaler.shape[1] == 1 else scaler[:, sites]
-    centre, spread = jnp.expand_dims(per_row, range(2, inputs.ndim))
+    centre, spread = _by_row(scaler, sites, inputs.ndim)
     return jnp.where(jnp.isnan(inputs), 0, (inputs - centre) / spread)
+
+
+def stored(inputs: jax.Array, scaler: jax.Array | None, sites: jax.Array, dtype: Any) -> jax.Array:
+    """The inverse of `scaled`."""
+    if scaler is not None:
+        centre, spread = _by_row(scaler, sites, inputs.ndim)
+        inputs = inputs * spread + centre
+    if jnp.issubdtype(dtype, jnp.integer):
+        inputs = jnp.clip(jnp.round(inputs), jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
+    return inputs.astype(dtype)
+
+
+def _by_row(scaler: jax.Array, sites: jax.Array, axes: int) -> jax.Array:
+    return jnp.expand_dims(scaler if scaler.shape[1] == 1 else scaler[:, sites], range(2, axes))
 
 
 def _take(array: jax.Array, rows: jax.Array) -> jax.Array:

@@ -51,6 +51,9 @@ class Trainer:
         clients: The size of the population.
         optimizer: `(rate, weight decay or None) -> Optax optimiser`.
         augment: `(images, the scaled value of black, key) -> images`.
+        names: The clients' names.
+        shard_length: The length that every client's `rows` is padded to.
+        views: For multi-view data, a network for each view. `network` is then the widest's.
     """
 
     network: Network
@@ -68,6 +71,10 @@ class Trainer:
     augment: Callable[[jax.Array, jax.Array, jax.Array], jax.Array] | None = None
     keeps_optimizer: bool = False
     keeps_stats: bool = False
+    shuffle: bool = True
+    names: tuple[str, ...] = ()
+    shard_length: int = 0
+    views: tuple[Network, ...] = ()
 
     def train(
         self, model: Model, client: Client, key: jax.Array, *changes: Change, loss: Loss | None = None
@@ -116,6 +123,7 @@ class Trainer:
             batch_size=self.batch_size,
             epochs=self.local_epochs,
             steps=self.local_steps,
+            shuffle=self.shuffle,
         )
 
     def fit(

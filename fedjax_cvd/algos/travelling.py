@@ -1,6 +1,7 @@
 """Sheller et al. (2019), "Multi-institutional deep learning modeling without sharing patient data"."""
 
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,19 @@ from fedjax_cvd.algos import aggregators
 from fedjax_cvd.algos.client import Client, Memory
 from fedjax_cvd.algos.contract import FEDERATION_SETTINGS, Algorithm, Traits
 from fedjax_cvd.algos.trainer import Fit, Trainer
+from fedjax_cvd.errors import unknown
 from fedjax_cvd.models.network import Model
 from fedjax_cvd.settings import About
 
 Path = Annotated[
-    Literal["listed", "small-to-large", "large-to-small", "random"],
-    About("the order of the visits; a random one is drawn anew for each cycle"),
+    str, About("listed, small-to-large, large-to-small, random (anew for each cycle), or clients joined by +")
 ]
+_RANKS = {
+    "listed": lambda sizes, key: jnp.arange(len(sizes)),
+    "small-to-large": lambda sizes, key: sizes,
+    "large-to-small": lambda sizes, key: -sizes,
+    "random": lambda sizes, key: jax.random.uniform(key, sizes.shape),
+}
 
 
 class Luggage(NamedTuple):
@@ -23,10 +30,30 @@ class Luggage(NamedTuple):
     memory: Memory
 
 
-@Traits(ignores=(*FEDERATION_SETTINGS, "optimizer_state"))
-def ciil(trainer: Trainer, *, path: Path = "listed") -> Algorithm:
-    """One model travels from client to client in cycles, with its optimiser state. A round is one visit."""
+def _visits(settings: Mapping[str, Any], clients: int) -> int | None:
+    path, cycles = settings["path"], settings.get("cycles", 1)
+    return cycles and cycles * (clients if path in _RANKS else len(path.split("+")))
+
+
+_TRAVELS = Traits(ignores=(*FEDERATION_SETTINGS, "optimizer_state"), rounds=_visits)
+
+
+@_TRAVELS
+def ciil(
+    trainer: Trainer,
+    *,
+    path: Path = "listed",
+    cycles: Annotated[int | None, About("in the place of --rounds", at_least=1, at_most=10**5)] = None,
+) -> Algorithm:
+    """One model travels from client to client in cycles, with its optimiser state. A round is one visit.
+
+    The ranked paths pass over clients without data. With `cycles`, the rounds that this saves are idle.
+    """
     traveller = trainer.replace(keeps_optimizer=True)
+    named = [] if path in _RANKS else [name.strip() for name in path.split("+")]
+    for name in named:
+        if name not in trainer.names:
+            raise unknown("path or client", name, [*_RANKS, *trainer.names])
 
     def client_update(
         luggage: Luggage, state: tuple, client: Client, key: jax.Array
@@ -35,14 +62,11 @@ def ciil(trainer: Trainer, *, path: Path = "listed") -> Algorithm:
         return Luggage(fit.model, fit.memory), state, fit._replace(memory=client.memory)
 
     def cohort(round: jax.Array, key: jax.Array, sizes: jax.Array) -> jax.Array:
+        if named:
+            return jnp.array([trainer.names.index(name) for name in named])[(round - 1) % len(named), None]
         cycle, stop = jnp.divmod(round - 1, (sizes > 0).sum())
-        ranks = {
-            "listed": jnp.arange(len(sizes)),
-            "small-to-large": sizes,
-            "large-to-small": -sizes,
-            "random": jax.random.uniform(jax.random.fold_in(key, cycle), sizes.shape),
-        }
-        return jnp.lexsort([ranks[path], sizes == 0])[stop][None]
+        order = jnp.lexsort([_RANKS[path](sizes, jax.random.fold_in(key, cycle)), sizes == 0])
+        return order[stop if cycles is None else jnp.where(cycle < cycles, stop, -1), None]
 
     return Algorithm(
         client_update=client_update,
@@ -52,3 +76,9 @@ def ciil(trainer: Trainer, *, path: Path = "listed") -> Algorithm:
         global_model=lambda luggage: luggage.model,
         cohort=cohort,
     )
+
+
+@_TRAVELS
+def iil(trainer: Trainer, *, path: Path = "listed") -> Algorithm:
+    """One model travels along the path once, with its optimiser state. --rounds has no say in it."""
+    return ciil(trainer, path=path, cycles=1)

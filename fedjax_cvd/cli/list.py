@@ -14,6 +14,7 @@ from fedjax_cvd.data.partitions import PARTITIONS
 from fedjax_cvd.models import MODELS
 from fedjax_cvd.settings import settings_of, show
 from fedjax_cvd.studies import PRESETS
+from fedjax_cvd.sweep.config import BALANCES
 from fedjax_cvd.tasks import TASKS
 
 
@@ -29,6 +30,7 @@ def run(values: flags.FlagValues) -> None:
         "Algorithms (--algorithm)": ALGORITHMS,
         "Optimisers (--optimizer)": OPTIMIZERS,
         "Partitions (--partition)": PARTITIONS,
+        "Ways to even the classes (--balance)": BALANCES,
         "Tasks (fixed by the data)": TASKS,
     }
     for title, registry in sections.items():

@@ -1,6 +1,7 @@
 """Evening out the classes within each client, from that client's own training rows."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,46 +9,107 @@ from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.errors import UserError
 
 Extra = tuple[np.ndarray, np.ndarray, np.ndarray]
+Shards = tuple[np.ndarray, ...]
 _NEIGHBOURS = 5
 
 
-def balance(
-    federation: Federation, shards: tuple[np.ndarray, ...], method: str, rng: np.random.Generator
-) -> tuple[tuple[np.ndarray, ...], Extra | None]:
-    """Shards in which each class is as common as the commonest, and any synthetic examples that they name.
+class Balanced(NamedTuple):
+    """Each client's rows. Numbers beyond the federation's point into `extra`.
 
-    `oversample` repeats examples. `smote` (Chawla et al., 2002) draws a point between an example and one of
-    its five nearest neighbours of the same class, so it leaves a class with a single example as it is.
+    Attributes:
+        extra: Synthetic `(inputs, targets, site numbers)`.
+        made_from: The real row behind each of `extra`, whose inputs are blank until a stage has made them.
+        class_weights: `(clients, classes)`.
     """
-    if method == "none":
-        return shards, None
-    inputs, targets = federation.arrays["inputs"], federation.arrays["targets"]
-    if targets.ndim != 1 or (method == "smote" and inputs.ndim != 2):
-        needs = "a table with" if method == "smote" else "data with"
-        raise UserError(f"--balance={method} needs {needs} one class per example. Leave it out.")
+
+    shards: Shards
+    extra: Extra | None = None
+    made_from: np.ndarray | None = None
+    class_weights: np.ndarray | None = None
+
+
+def none(federation: Federation, shards: Shards, rng: np.random.Generator) -> Balanced:
+    """Leaves the classes as they are."""
+    return Balanced(shards)
+
+
+def oversample(federation: Federation, shards: Shards, rng: np.random.Generator) -> Balanced:
+    """Repeats examples until each of a client's classes is as common as its commonest."""
+    targets = _classes(federation, "oversample")
+    added = (
+        [members[rng.integers(len(members), size=lacking)] for members, lacking in _minorities(rows, targets)]
+        for rows in shards
+    )
+    return Balanced(tuple(np.concatenate([rows, *more]) for rows, more in zip(shards, added, strict=True)))
+
+
+def weights(federation: Federation, shards: Shards, rng: np.random.Generator) -> Balanced:
+    """Weighs the loss so that each of a client's classes counts the same. The mean weight is 1."""
+    targets, classes = _classes(federation, "weights"), len(federation.description.labels)
+    counts = np.array([np.bincount(targets[rows], minlength=classes) for rows in shards])
+    share = counts.sum(1, keepdims=True) / np.maximum((counts > 0).sum(1, keepdims=True), 1)
+    return Balanced(shards, class_weights=(share / np.maximum(counts, 1)).astype(np.float32))
+
+
+def smote(federation: Federation, shards: Shards, rng: np.random.Generator) -> Balanced:
+    """Adds points between an example and one of its five nearest of the same class (Chawla et al., 2002).
+
+    A class with a single example stays as it is.
+    """
+    inputs, targets = federation.arrays["inputs"], _classes(federation, "smote")
+    if inputs.ndim != 2:
+        raise UserError("--balance=smote needs a table with one class per example. Leave it out.")
     grown, sources, made = [], [np.zeros(0, int)], [np.zeros((0, inputs.shape[-1]), np.float32)]
     next_row = len(inputs)
     for rows in shards:
         added = []
-        for members, lacking in _minorities(rows, targets[rows]):
+        for members, lacking in _minorities(rows, targets):
             picks = rng.integers(len(members), size=lacking)
-            if method == "oversample":
-                added.append(members[picks])
-            elif len(members) > 1:
-                made.append(
-                    _between(inputs[members].astype(float), picks, _spread(inputs[rows].astype(float)), rng)
-                )
+            if len(members) > 1:
+                spread = _spread(inputs[rows].astype(float))
+                made.append(_between(inputs[members].astype(float), picks, spread, rng))
                 sources.append(members[picks])
                 added.append(next_row + np.arange(lacking))
                 next_row += lacking
         grown.append(np.concatenate([rows, *added]))
-    if method == "oversample":
-        return tuple(grown), None
     origin = np.concatenate(sources)
-    return tuple(grown), (np.concatenate(made), np.asarray(targets[origin]), federation.site_numbers[origin])
+    return Balanced(tuple(grown), (np.concatenate(made), targets[origin], federation.site_numbers[origin]))
 
 
-def _minorities(rows: np.ndarray, classes: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+def translations(
+    federation: Federation, shards: Shards, rng: np.random.Generator, keep_real: bool
+) -> Balanced:
+    """Orders what a generator is to make, so that every class is as common as a client's commonest.
+
+    Each is a translation of one of the client's rows of another class or, where it has no other, of the same.
+    """
+    inputs, targets = federation.arrays["inputs"], _classes(federation, "gan")
+    grown, sources, wanted, next_row = [], [], [], len(inputs)
+    for rows in shards:
+        counts = np.bincount(targets[rows], minlength=len(federation.description.labels))
+        lacking = counts.max() - counts * keep_real
+        for label, count in enumerate(lacking):
+            others = rows[targets[rows] != label]
+            sources.append(rng.choice(others if len(others) else rows, count))
+            wanted.append(np.full(count, label, targets.dtype))
+        grown.append(np.concatenate([rows if keep_real else rows[:0], next_row + np.arange(lacking.sum())]))
+        next_row += lacking.sum()
+    origin = np.concatenate(sources)
+    blank = np.broadcast_to(np.zeros((), inputs.dtype), (len(origin), *inputs.shape[1:]))
+    return Balanced(tuple(grown), (blank, np.concatenate(wanted), federation.site_numbers[origin]), origin)
+
+
+METHODS = {method.__name__: method for method in (none, oversample, weights, smote)}
+
+
+def _classes(federation: Federation, method: str) -> np.ndarray:
+    if federation.description.task not in ("binary", "multiclass"):
+        raise UserError(f"--balance={method} needs data with one class per example. Leave it out.")
+    return np.asarray(federation.arrays["targets"])
+
+
+def _minorities(rows: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    classes = targets[rows]
     values, counts = np.unique(classes, return_counts=True)
     for value, count in zip(values, counts, strict=True):
         if count < counts.max():

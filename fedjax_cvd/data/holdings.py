@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fedjax_cvd.data import balancing, scaling
+from fedjax_cvd.data import balancing, scaling, subgroups
 from fedjax_cvd.data.description import SPLITS
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.data.partitions import PARTITIONS, Pool, Shares
 from fedjax_cvd.data.splits import hold_out
-from fedjax_cvd.errors import UserError
+from fedjax_cvd.errors import UserError, unknown
 
-TRAIN, VALIDATION, TEST = (SPLITS.index(name) for name in ("train", "validation", "test"))
+TRAIN, VALIDATION, TEST, EXTERNAL = map(SPLITS.index, ("train", "validation", "test", "external"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Dealing:
     validation: float | None = None
     scaling: str | None = None
     balance: str = "none"
+    keep_real: bool = True
+    without: str | None = None
+    external: str | None = None
+    subgroup: str | None = None
+    public_site: str | None = None
 
     def simplest(self) -> "Dealing":
         """The same dealing, without a seed that it does not use."""
@@ -44,16 +49,18 @@ class Holdings:
 
     Attributes:
         shares: The clients and their training rows. Row numbers beyond the federation's point into `extra`.
-        train: The real training rows.
+        train: The real training rows, each with its `train_site` number.
         held_out: The rows that are scored, in file order, each with its `split` and `site` number.
         sites: The places where scores are reported.
         scaler: `(2, 1 or sites, channels)`: what to subtract and what to divide by.
         pooled_scaler: Takes the place of `scaler` when a model is scored on all sites together, as in FLamby.
-        extra: Synthetic `(inputs, targets, site numbers)`.
+        extra, made_from, class_weights: As `balancing.Balanced` has them.
+        public: The public site's training rows, whether or not it is a client.
     """
 
     shares: Shares
     train: np.ndarray
+    train_site: np.ndarray
     held_out: np.ndarray
     split: np.ndarray
     site: np.ndarray
@@ -61,6 +68,9 @@ class Holdings:
     scaler: np.ndarray | None
     pooled_scaler: np.ndarray | None
     extra: balancing.Extra | None
+    made_from: np.ndarray | None
+    class_weights: np.ndarray | None
+    public: np.ndarray | None
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
@@ -73,34 +83,100 @@ class Holdings:
 
 
 def deal(federation: Federation, dealing: Dealing) -> Holdings:
+    """A clustering holds nothing out: it is scored on its training rows."""
+    description, clustering = federation.description, federation.description.task == "clustering"
     split = _split(federation, dealing)
-    train, held_out = np.flatnonzero(split == TRAIN), np.flatnonzero(split != TRAIN)
+    train = np.flatnonzero((split == TRAIN) & ~_at_sites(federation, dealing.without, "--without"))
+    if dealing.subgroup is not None and len(train):
+        train = subgroups.members(federation, train, dealing.subgroup)
+    held_out = train if clustering else np.flatnonzero(split != TRAIN)
     for rows, what in ((train, "to train on"), (held_out, "held out for scoring")):
         if not len(rows):
-            raise UserError(
-                f"{federation.description.name} has no example {what}. Prepare it with more data."
-            )
+            excluded = dealing.without or dealing.external
+            remedy = "Leave out fewer sites" if excluded else "Prepare it with more data"
+            raise UserError(f"{description.name} has no example {what}. {remedy}.")
     shares = PARTITIONS[dealing.partition](
         Pool(federation, train, held_out),
         dealing.clients,
         _stream(dealing.seed, "partition"),
         **dict(dealing.partition_options),
     )
-    sites, site = federation.description.sites, federation.site_numbers[held_out]
+    if clustering:
+        shares = _self_scored(shares, train, _stream(dealing.seed, "order"))
+    sites, site, train_site = (
+        description.sites,
+        *(federation.site_numbers[rows] for rows in (held_out, train)),
+    )
     if shares.are_sites:
-        sites, site = shares.names, shares.owner
+        sites, site, train_site = shares.names, shares.owner, _holders(shares, train)
     if dealing.pooled:
         union = np.sort(np.concatenate(shares.train))
         shares = Shares(("pooled",), (union,), np.zeros(len(held_out), int), overrides=shares.overrides)
-    scaler = scaling.fit(federation, train, dealing.scaling or federation.description.scaling)
+    scaler = scaling.fit(federation, train, dealing.scaling or description.scaling)
     pooled = None
     if scaler is not None and dealing.scaling == "flamby":
         pooled = np.broadcast_to(np.asarray(scaling.fit(federation, train, "standard")), scaler.shape)
-    balanced, extra = balancing.balance(
-        federation, shares.train, dealing.balance, _stream(dealing.seed, "balance")
+    generated = functools.partial(balancing.translations, keep_real=dealing.keep_real)
+    balance = balancing.METHODS.get(dealing.balance, generated)
+    shards, extra, made_from, class_weights = balance(
+        federation, shares.train, _stream(dealing.seed, "balance")
     )
-    shares = dataclasses.replace(shares, train=balanced)
-    return Holdings(shares, train, held_out, split[held_out], site, sites, scaler, pooled, extra)
+    return Holdings(
+        shares=dataclasses.replace(shares, train=shards),
+        train=train,
+        train_site=train_site,
+        held_out=held_out,
+        split=split[held_out],
+        site=site,
+        sites=sites,
+        scaler=scaler,
+        pooled_scaler=pooled,
+        extra=extra,
+        made_from=made_from,
+        class_weights=class_weights,
+        public=_public(federation, split, dealing.public_site),
+    )
+
+
+def _holders(shares: Shares, rows: np.ndarray) -> np.ndarray:
+    """A client that trains on each of these rows; −1 if none does."""
+    holder = np.full(rows.max() + 1, -1)
+    for client, own in enumerate(shares.train):
+        holder[own] = client
+    return holder[rows]
+
+
+def _self_scored(shares: Shares, train: np.ndarray, rng: np.random.Generator) -> Shares:
+    """Clients own the rows that they train on. Each is shuffled once, for methods that never shuffle."""
+    if not np.array_equal(np.sort(np.concatenate(shares.train)), train):
+        raise UserError(
+            "Clustering needs every sample at exactly one client. Use --partition=iid or dirichlet-by-class."
+        )
+    shuffled = tuple(map(rng.permutation, shares.train))
+    return dataclasses.replace(shares, train=shuffled, owner=_holders(shares, train))
+
+
+def _at_sites(federation: Federation, names: str | None, flag: str) -> np.ndarray:
+    """A mask of the rows at these sites, whose names are joined by `+`."""
+    sites = federation.description.sites
+    listed = (
+        [] if names is None else [names] if names in sites else [name.strip() for name in names.split("+")]
+    )
+    for name in listed:
+        if name not in sites:
+            raise unknown(f"site in {flag}", name, sites)
+    return np.isin(federation.site_numbers, [sites.index(name) for name in listed])
+
+
+def _public(federation: Federation, split: np.ndarray, site: str | None) -> np.ndarray | None:
+    if site is None:
+        return None
+    rows = np.flatnonzero((split == TRAIN) & _at_sites(federation, site, "--public_site"))
+    if not len(rows):
+        raise UserError(
+            f"--public_site={site} has no training example. Name another, and not an --external one."
+        )
+    return rows
 
 
 def _split(federation: Federation, dealing: Dealing) -> np.ndarray:
@@ -125,6 +201,7 @@ def _split(federation: Federation, dealing: Dealing) -> np.ndarray:
             extent, remedy = ("every", "Lower") if len(chosen) else ("no", "Raise")
             raise UserError(f"--validation={dealing.validation} holds out {extent} example. {remedy} it.")
         split[chosen] = VALIDATION
+    split[_at_sites(federation, dealing.external, "--external")] = EXTERNAL
     return split
 
 

@@ -1,7 +1,7 @@
 """The XLA programs of one stage of a group. Data and numbers are arguments, so chunks share them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fedjax_cvd.algos.examples import Examples
+from fedjax_cvd.algos.examples import Examples, stored
 from fedjax_cvd.engine import scoring
 from fedjax_cvd.engine.layout import CLIENTS, RUNS, Layout, map_groups, wide
 from fedjax_cvd.engine.rounds import draw_cohort, is_finite, play_round
@@ -43,10 +43,12 @@ class Programs:
         train: Takes a `Span`, consumes the state, and gives `(state, failed)`.
         score_global, score_personal: Take the round's number, and give the task's outputs.
         cohort: Takes the round's number, and gives its clients' ids.
+        make: Gives the synthetic inputs, if an earlier stage learned to make them.
     """
 
-    def __init__(self, recipe: Recipe, layout: Layout, earlier: Recipe | None = None) -> None:
+    def __init__(self, recipe: Recipe, layout: Layout, earlier: Sequence[Recipe] = ()) -> None:
         self.recipe, self.layout, self._earlier = recipe, layout, earlier
+        self.maker = next((before.maker for before in earlier if before.maker), None)
         devices = np.array(jax.devices()[: layout.devices]).reshape(layout.run_devices, -1)
         self._mesh = Mesh(devices, (RUNS, CLIENTS))
         self.start = self._over_runs(self._start)
@@ -54,6 +56,7 @@ class Programs:
         self.score_global = self._over_runs(functools.partial(self._score, self._global))
         self.score_personal = self._over_runs(functools.partial(self._score, self._personal))
         self.cohort = self._over_runs(functools.partial(self._score, self._cohort))
+        self.make = self._over_runs(functools.partial(self._score, self._make))
 
     def shared(self, tree: Tree) -> Tree:
         """Puts a copy on every device. The CPU reads aligned host arrays in place, memory-mapped ones too."""
@@ -89,7 +92,8 @@ class Programs:
 
     def _each(self, function: Callable[..., Tree], common: Common, runs: Run, *more: Tree) -> Tree:
         def one(run: Run, *more: Tree) -> Tree:
-            return function(run if common.shards is None else run._replace(shards=common.shards), *more)
+            whole = run if common.shards is None else run._replace(shards=common.shards)
+            return function(whole.within(self.recipe), *more)
 
         return wide(one, self.layout.run_width)(runs, *more)
 
@@ -97,11 +101,8 @@ class Programs:
         self, common: Common, pretrained: Tree, each: tuple[Run, jax.Array], before: State | None
     ) -> State:
         def start(run: Run, before: State | None) -> State:
-            if before is None or self._earlier is None:
-                return initial_state(self.recipe, run, None, self.layout.resident_clients, pretrained)
-            global_model = self._earlier.build(run.numbers)[1].global_model
-            assert global_model is not None, "A stage hands on its global model, so it must have one."
-            return initial_state(self.recipe, run, global_model(before.server), self.layout.resident_clients)
+            earlier = before and (self._earlier[-1], before)
+            return initial_state(self.recipe, run, None, self.layout.resident_clients, pretrained, earlier)
 
         return self._each(start, common, each[0], before)
 
@@ -151,6 +152,17 @@ class Programs:
 
     def _cohort(self, data: Examples, number: jax.Array, run: Run, state: State) -> Tree:
         return draw_cohort(self.recipe, self.recipe.build(run.numbers)[1], run, number)
+
+    def _make(self, data: Examples, number: jax.Array, run: Run, state: State) -> jax.Array:
+        assert self.maker is not None and run.shards.extra is not None
+        make, real, (blank, wanted, sites) = self.maker.make, run.examples(data), run.shards.extra
+
+        def one(order: tuple[jax.Array, ...]) -> jax.Array:
+            row, wanted, site = order
+            made = make(state.maker, real._replace(extra=None).batch(row, row >= 0).inputs, wanted)
+            return stored(made, real.scaler, site, blank.dtype)
+
+        return map_groups(one, (run.shards.made_from, wanted, sites), 1)
 
 
 def _placed(tree: Tree, sharding: NamedSharding, in_place: bool) -> Tree:

@@ -1,5 +1,6 @@
 """One round of one run."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import optax
 
 from fedjax_cvd.algos import aggregators
 from fedjax_cvd.algos.client import Client
-from fedjax_cvd.algos.contract import Algorithm, Round
+from fedjax_cvd.algos.contract import Algorithm, Exchange, Round
 from fedjax_cvd.algos.examples import Examples
 from fedjax_cvd.algos.shuffle import shuffled
 from fedjax_cvd.algos.trainer import Fit, Trainer
@@ -31,44 +32,67 @@ def play_round(
 ) -> State:
     trainer, algorithm = recipe.build(run.numbers)
     cohort = draw_cohort(recipe, algorithm, run, number) if state.resident is None else state.resident
-    round_key = run.key(f"{recipe.stage}/clients", number)
+    partial = state.resident is None and bool(recipe.cohort_size or algorithm.cohort)
 
-    def visit(place: jax.Array) -> tuple[list[Tree], _Visit]:
-        id, present = cohort[place], place >= 0
-        row = id if state.resident is None else place
-        own, memory = before = jax.tree.map(lambda x: x[row], (state.clients, state.memory))
-        client = run.client(recipe, data, id, number, memory)
-        client = client.replace(count=jnp.where(present, client.count, 0))
-        received = algorithm.broadcast(state.server, id)
-        message, own, fit = algorithm.client_update(received, own, client, jax.random.fold_in(round_key, id))
-        sent = (fit.steps > 0) & (client.count > 0)
-        parts = (
-            *aggregators.terms(algorithm.aggregator, message, client.weight),
-            _diagnose(recipe, trainer, client, fit),
-        )
-        sums, stacks, diagnostics = jax.tree.map(lambda x: jnp.where(sent, x, jnp.zeros_like(x)), parts)
-        return sums, _Visit(sent, stacks, optax.tree.where(sent, (own, fit.memory), before), diagnostics)
+    def meet(exchange: Exchange, stream: str, state: State, kind: int | None) -> tuple[Tree, Tree, _Visit]:
+        """The aggregated message of one kind of client, their states and memories, and their visits."""
+        round_key = run.key(f"{stream}/clients{'' if kind is None else kind}", number)
+        population = of_kind(state.clients, kind), state.memory
 
-    sums, visits = _over_clients(jax.jit(visit, inline=True), len(cohort), layout)
-    aggregated = aggregators.finished(algorithm.aggregator, sums, visits.stacks)
-    this_round = Round(number, run.key(f"{recipe.stage}/server", number), cohort, visits.sent)
-    server = algorithm.server_update(state.server, aggregated, this_round)
-    clients, memory = visits.kept
-    if state.resident is None and (recipe.cohort_size or algorithm.cohort):
-        clients, memory = jax.tree.map(
-            lambda every, new: every.at[cohort].set(new, unique_indices=True),
-            (state.clients, state.memory),
-            visits.kept,
+        def visit(place: jax.Array) -> tuple[list[Tree], _Visit]:
+            id, present = cohort[place], place >= 0
+            row = id if state.resident is None else place
+            own, memory = before = jax.tree.map(lambda x: x[row], population)
+            client = run.client(recipe, data, id, number, memory)
+            client = client.replace(count=jnp.where(present, client.count, 0), kind=kind or 0)
+            received = of_kind(exchange.broadcast(state.server, id), kind)
+            message, own, fit = exchange.client_update(
+                received, own, client, jax.random.fold_in(round_key, id)
+            )
+            sent, diagnostics = client.count > 0, {}
+            if fit is not None:
+                sent, diagnostics = sent & (fit.steps > 0), _diagnose(recipe, trainer, client, fit)
+                memory = fit.memory if kind is None else memory
+            parts = *aggregators.terms(exchange.aggregator, message, client.weight), diagnostics
+            sums, stacks, diagnostics = jax.tree.map(lambda x: jnp.where(sent, x, jnp.zeros_like(x)), parts)
+            return sums, _Visit(sent, stacks, optax.tree.where(sent, (own, memory), before), diagnostics)
+
+        sums, visits = _over_clients(jax.jit(visit, inline=True), len(cohort), layout)
+        kept = visits.kept
+        if partial:
+            kept = jax.tree.map(
+                lambda every, new: every.at[cohort].set(new, unique_indices=True), population, kept
+            )
+        return aggregators.finished(exchange.aggregator, sums, visits.stacks), kept, visits
+
+    for turn, exchange in enumerate(algorithm.exchanges):
+        stream = f"{recipe.stage}/{turn}" if turn else recipe.stage
+        aggregated, kept, visits = zip(
+            *(meet(exchange, stream, state, k) for k in kinds_of(algorithm)), strict=True
         )
-    return state._replace(
-        server=optax.tree.where(visits.sent.any(), server, state.server),
-        clients=clients,
-        memory=memory,
-        tally=_tallied(state.tally, visits, run.shards.counts[cohort]),
-        losses=state.losses.at[jnp.where(visits.sent, cohort, trainer.clients)].set(
-            visits.diagnostics["loss"], mode="drop"
-        ),
-    )
+        clients, memories = zip(*kept, strict=True)
+        sent = jnp.stack([visit.sent for visit in visits], 1)
+        this_round = Round(number, run.key(f"{stream}/server", number), cohort, sent.any(1))
+        server = exchange.server_update(
+            state.server, aggregated if algorithm.kinds else aggregated[0], this_round
+        )
+        state = state._replace(
+            server=optax.tree.where(sent.any(), server, state.server),
+            clients=clients if algorithm.kinds else clients[0],
+            memory=memories[0],
+        )
+        if visits[0].diagnostics:
+            diagnostics = jax.tree.map(lambda *x: jnp.stack(x, 1), *(visit.diagnostics for visit in visits))
+            state = _noted(state, diagnostics, sent, cohort, run.shards.counts)
+    return state
+
+
+def kinds_of(algorithm: Algorithm) -> Sequence[int | None]:
+    return range(algorithm.kinds) if algorithm.kinds else [None]
+
+
+def of_kind(parts: Tree, kind: int | None) -> Tree:
+    return parts if kind is None else parts[kind]
 
 
 def draw_cohort(recipe: Recipe, algorithm: Algorithm, run: Run, number: jax.Array) -> jax.Array:
@@ -114,10 +138,17 @@ def _diagnose(recipe: Recipe, trainer: Trainer, client: Client, fit: Fit) -> dic
     }
 
 
-def _tallied(tally: dict[str, jax.Array], visits: _Visit, sizes: jax.Array) -> dict[str, jax.Array]:
-    """Adds this round: its loss by the example, and its drifts by the client."""
-    means = {"rounds": visits.sent.any()}
-    for name, values in visits.diagnostics.items():
-        weights = visits.sent * (sizes if name == "loss" else 1)
+def _noted(
+    state: State, diagnostics: dict[str, jax.Array], sent: jax.Array, cohort: jax.Array, sizes: jax.Array
+) -> State:
+    """Tallies `(cohort, kinds)` diagnostics: the loss by the example, and the drifts by the client."""
+    means = {"rounds": sent.any()}
+    for name, values in diagnostics.items():
+        weights = sent * (sizes[cohort, None] if name == "loss" else 1)
         means[name] = (weights * values).sum() / jnp.maximum(weights.sum(), 1)
-    return {name: total + means[name] for name, total in tally.items()}
+    before = state.losses[cohort]
+    losses = jnp.where(sent.reshape(before.shape), diagnostics["loss"].reshape(before.shape), before)
+    return state._replace(
+        tally={name: total + means[name] for name, total in state.tally.items()},
+        losses=state.losses.at[cohort].set(losses, unique_indices=True),
+    )

@@ -1,15 +1,16 @@
 """One run as the device sees it: what is fixed when compiling, what is an argument, and what is carried."""
 
 import dataclasses
+import itertools
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from fedjax_cvd.algos.client import Client, Memory
-from fedjax_cvd.algos.contract import Algorithm
+from fedjax_cvd.algos.contract import Algorithm, Maker
 from fedjax_cvd.algos.examples import Array, Examples
 from fedjax_cvd.algos.trainer import Trainer
 from fedjax_cvd.engine.randomness import key_of
@@ -26,6 +27,8 @@ class Recipe:
         cohort_size: The clients drawn in each round; `None` for all.
         batches: Each client's batches per epoch, if that is the same for all who have data.
         drift: Whether to measure how far local training moves the loss and the parameters.
+        public: Its only client holds the public rows.
+        maker: How it supplies the later stages' synthetic examples.
     """
 
     build: Callable[[Mapping[str, Any]], tuple[Trainer, Algorithm]]
@@ -33,6 +36,8 @@ class Recipe:
     cohort_size: int | None = None
     batches: int | None = None
     drift: bool = False
+    public: bool = False
+    maker: Maker | None = None
 
 
 class Shards(NamedTuple):
@@ -43,6 +48,9 @@ class Shards(NamedTuple):
         eligible: The ids of the clients with data, then those of the others.
         held_out: The rows on which the global model is scored.
         owned: `(clients, length)`: the `owned_counts` rows on which each personal model is scored.
+        made_from: The real row that a stage turns into each of `extra`'s inputs.
+        class_weights: `(clients, classes)`.
+        public: The public site's `(rows, counts)`, as those of a single client.
     """
 
     rows: Array
@@ -54,6 +62,9 @@ class Shards(NamedTuple):
     annotated: Array | None = None
     scaler: Array | None = None
     extra: tuple[Array, Array, Array] | None = None
+    made_from: Array | None = None
+    class_weights: Array | None = None
+    public: tuple[Array, Array] | None = None
 
 
 class Run(NamedTuple):
@@ -71,6 +82,16 @@ class Run(NamedTuple):
             key = jax.random.fold_in(key, counter)
         return key
 
+    def within(self, recipe: Recipe) -> "Run":
+        """The run with the clients that this stage has."""
+        if not recipe.public:
+            return self
+        assert self.shards.public is not None
+        rows, counts = self.shards.public
+        only = jnp.zeros(1, jnp.int32)
+        shards = self.shards._replace(rows=rows, counts=counts, eligible=only, extra=None, class_weights=None)
+        return self._replace(shards=shards)
+
     def examples(self, data: Examples) -> Examples:
         return data._replace(
             annotated=self.shards.annotated, scaler=self.shards.scaler, extra=self.shards.extra
@@ -79,7 +100,7 @@ class Run(NamedTuple):
     def client(
         self, recipe: Recipe, data: Examples, id: jax.Array, round: jax.Array, memory: Memory
     ) -> Client:
-        counts = self.shards.counts
+        counts, by_class = self.shards.counts, self.shards.class_weights
         weights = jnp.where(self.by_size, counts, counts > 0)
         return Client(
             id=id,
@@ -87,7 +108,7 @@ class Run(NamedTuple):
             weight=weights[id] / weights.sum(),
             rows=self.shards.rows[id],
             count=counts[id],
-            examples=self.examples(data),
+            examples=self.examples(data)._replace(class_weights=None if by_class is None else by_class[id]),
             memory=memory,
             batches=recipe.batches,
         )
@@ -98,8 +119,9 @@ class State(NamedTuple):
 
     Attributes:
         tally: Sums of the rounds' diagnostics, and the number of `rounds` in them.
-        losses: Each client's training loss in its last round; NaN until it has trained.
+        losses: Each client's training loss in its last round, by kind if it has kinds; NaN until it trains.
         resident: The ids of the clients whose states are here, if the others' are on the host.
+        maker: What an earlier stage kept to make the synthetic examples from.
     """
 
     server: Tree
@@ -108,6 +130,7 @@ class State(NamedTuple):
     tally: dict[str, jax.Array]
     losses: jax.Array
     resident: jax.Array | None = None
+    maker: Tree = None
 
 
 def initial_state(
@@ -116,23 +139,51 @@ def initial_state(
     model: Model | None = None,
     residents: int | None = None,
     pretrained: Tensors | None = None,
+    earlier: tuple[Recipe, State] | None = None,
 ) -> State:
-    """The state before round 1, from `model` or else from the seed's weights and the `pretrained` ones."""
+    """The state before round 1.
+
+    It starts from the earlier stage's global model, or `model`, or the seed's and `pretrained` weights.
+    """
     trainer, algorithm = recipe.build(run.numbers)
+    maker = inherited = None
+    if earlier is not None:
+        before, last = earlier
+        maker = before.maker.kept(last.server) if before.maker else last.maker
+        inherited = last.server, last.clients
+        if global_model := before.build(run.numbers)[1].global_model:
+            model = global_model(last.server)
     if model is None:
         model = trainer.network.init(run.key("model"), pretrained)
-    clients, memory = jax.tree.map(
-        lambda x: jnp.broadcast_to(x, (residents or trainer.clients, *jnp.shape(x))),
-        (algorithm.init_client(model), trainer.blank_memory(model)),
-    )
+
+    def everyone(tree: Tree) -> Tree:
+        return jax.tree.map(
+            lambda x: jnp.broadcast_to(x, (residents or trainer.clients, *jnp.shape(x))), tree
+        )
+
+    if algorithm.start is None:
+        server, clients = algorithm.init(model, run.key("server")), everyone(algorithm.init_client(model))
+    else:
+        server, clients = algorithm.start(run.key(f"{recipe.stage}/start"), inherited)
     names = ["rounds", "loss", *["loss_drift", "parameter_drift"] * recipe.drift]
     state = State(
-        server=algorithm.init(model, run.key("server")),
+        server=server,
         clients=clients,
-        memory=memory,
+        memory=everyone(trainer.blank_memory(model)),
         tally={name: jnp.zeros(()) for name in names},
-        losses=jnp.full(trainer.clients, jnp.nan),
+        losses=jnp.full((trainer.clients, algorithm.kinds) if algorithm.kinds else trainer.clients, jnp.nan),
         resident=jnp.arange(residents) if residents else None,
+        maker=maker,
     )
     # Weakly typed leaves would change type in the first round, or on the way through a checkpoint.
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, jnp.result_type(x)), state)
+
+
+def first_states(
+    recipes: Sequence[Recipe], run: Run, residents: int | None = None, model: Model | None = None
+) -> list[State]:
+    """Each stage's first state, if no stage trained at all. Under `jax.eval_shape` it gives their shapes."""
+    states = [initial_state(recipes[0], run, model, residents)]
+    for before, recipe in itertools.pairwise(recipes):
+        states.append(initial_state(recipe, run, model, residents, earlier=(before, states[-1])))
+    return states

@@ -47,6 +47,12 @@ def score_global(
 ) -> dict[str, Outputs]:
     """Each variant's outputs on `shards.held_out`."""
     trainer, algorithm = recipe.build(run.numbers)
+    if algorithm.gathered is not None:
+        rows, counts = run.shards.rows, run.shards.counts
+        rows = jnp.where(jnp.arange(rows.shape[1]) < counts[:, None], rows, len(data.targets)).ravel()
+        place = jnp.zeros(len(data.targets), int).at[rows].set(jnp.arange(len(rows)), mode="drop")
+        where = jnp.divmod(place[run.shards.held_out], run.shards.rows.shape[1])
+        return {"": {name: table[where] for name, table in algorithm.gathered(state.server).items()}}
 
     def outputs(batch: Batch) -> dict[str, Outputs]:
         variants = global_logits(trainer, algorithm, state.server, batch.inputs)

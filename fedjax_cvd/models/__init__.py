@@ -28,6 +28,7 @@ MODELS = Registry(
         "i3d": "ct.i3d:i3d",
         "mobilenet25d": "ct.mobilenet25d:mobilenet25d",
         "resnet3d": "ct.resnet3d:resnet3d",
+        "autoencoder": "autoencoder:autoencoder",
         "logistic": "mlp:logistic",
         "mlp": "mlp:mlp",
     },

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from flax import traverse_util
 
 from fedjax_cvd.errors import UserError
@@ -54,11 +55,17 @@ class Network:
         logits, stats = self._call(
             model, inputs, mask, True, rngs={"dropout": key}, mutable=list(model.stats)
         )
-        return logits.astype(inputs.dtype), dict(stats)
+        return optax.tree.cast(logits, inputs.dtype), dict(stats)
 
     def predict(self, model: Model, inputs: jax.Array) -> jax.Array:
         """Logits from the running statistics, with dropout off."""
-        return self._call(model, inputs, jnp.ones(len(inputs), bool), False).astype(inputs.dtype)
+        return optax.tree.cast(self._call(model, inputs, jnp.ones(len(inputs), bool), False), inputs.dtype)
+
+    def features(self, model: Model, inputs: jax.Array) -> jax.Array | None:
+        """What the module sows as `features` among its `intermediates` in evaluation mode, if anything."""
+        sown = self._call(model, inputs, jnp.ones(len(inputs), bool), False, mutable=["intermediates"])[1]
+        found = (x for path, x in traverse_util.flatten_dict(sown).items() if path[-1] == "features")
+        return next(found, [None])[-1]
 
     @functools.cached_property
     def parameter_shapes(self) -> dict[tuple[str, ...], Shape]:
@@ -73,11 +80,12 @@ class Network:
         return shapes
 
     @functools.cached_property
-    def output_shape(self) -> Shape:
-        """The shape of one example's logits."""
-        return jax.eval_shape(
+    def output_shape(self) -> Tree:
+        """The shape of one example's logits, or of each part of whatever else the module returns."""
+        outputs = jax.eval_shape(
             lambda: self.predict(self.init(jax.random.key(0)), jnp.zeros((1, *self.input_shape)))
-        ).shape[1:]
+        )
+        return jax.tree.map(lambda x: x.shape[1:], outputs)
 
     @property
     def size(self) -> int:

@@ -29,7 +29,8 @@ class Sweep:
     """
 
     def __init__(self, results: Results) -> None:
-        self.path, self.manifest, self.baselines = results.path, results.manifest, results.baselines
+        self.path, self.manifest, self.references = results.path, results.manifest, results.baselines
+        self.baselines = self.references[self.references["model"].isin(self.references["model"][:1])]
         self.missing, self.artefacts = results.missing, results.parts[0]
         self.data: dict[str, Any] = self.manifest["data"]
         self.headline: list[str] = self.manifest["headline"]

@@ -1,7 +1,5 @@
 """A few held-out frames with their true and predicted masks, for the report to draw."""
 
-from typing import Any
-
 import numpy as np
 
 from fedjax_cvd import files
@@ -30,13 +28,9 @@ def write(results: Results, federation: Federation) -> None:
     entries = [
         entry for run in best for entry in _entries(SavedRun(results.path, run, federation), federation)
     ]
-    path = results.path / "contours.npz"
-    partial = path.with_name(path.name + files.PARTIAL)
     if entries:
-        arrays: dict[str, Any] = {key: [entry[key] for entry in entries] for key in entries[0]}
-        with partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
-        partial.replace(path)
+        arrays = {key: [entry[key] for entry in entries] for key in entries[0]}
+        files.write_arrays(results.path / "contours.npz", arrays)
 
 
 def _entries(saved: SavedRun, federation: Federation) -> list[dict]:

@@ -65,7 +65,7 @@ def plan_sweep(
         raise UserError(f"--{min(twice)} is given both as a flag and in --set. Give it once.")
     plan = make_plan(
         federation,
-        grid.expand(federation, [chosen.settings, switches, settings | own]),
+        grid.expand(federation, [chosen.settings, chosen.adapted(federation), switches, settings | own]),
         hardware.detect(_MEMORY.parse(memory_gb)),
         _EXECUTION.parse(execution),
         keep_models and _KEEP_MODELS.parse(keep_models),
@@ -73,7 +73,7 @@ def plan_sweep(
         _shard(shard),
     )
     if plan.search == "halving":
-        halving.require_validation([job.group for job in plan.jobs])
+        halving.check([job.group for job in plan.jobs])
     return dataclasses.replace(plan, seconds=timing.seconds(plan)) if estimate else plan
 
 

@@ -3,28 +3,41 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
-from fedjax_cvd.algos.contract import Algorithm, traits_of
+from fedjax_cvd.algos.baselines import public_pretraining
+from fedjax_cvd.algos.contract import Algorithm, Stage, traits_of
 from fedjax_cvd.algos.personal import personalised
 from fedjax_cvd.algos.trainer import Trainer
+from fedjax_cvd.data import balancing
+from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.holdings import Dealing
 from fedjax_cvd.engine.run import Recipe
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models import network
-from fedjax_cvd.sweep.config import Config, RunConfig
-from fedjax_cvd.sweep.options import TRACED
+from fedjax_cvd.models.autoencoder import Codes
+from fedjax_cvd.sweep.config import BALANCES, Config, RunConfig
+from fedjax_cvd.sweep.options import DEALT, TRACED
 from fedjax_cvd.tasks import TASKS
 from fedjax_cvd.tasks.augmentation import flip_and_crop
 
 
+class Population(NamedTuple):
+    """What a program knows of its clients. `batches` is each one's per epoch, if that is the same for all."""
+
+    names: tuple[str, ...]
+    shard_length: int
+    batches: int | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Phase:
-    """A stage of a run, with its length."""
+    """A stage of a run, with its length and the rounds between its scores; 0 scores only the last."""
 
     recipe: Recipe
     rounds: int
+    eval_every: int
 
 
 def dealing_of(run: RunConfig) -> Dealing:
@@ -36,61 +49,89 @@ def dealing_of(run: RunConfig) -> Dealing:
         clients=options.clients,
         pooled=traits_of(ALGORITHMS[run.config.algorithm]).pooled,
         split=options.split,
-        validation=options.validation,
         scaling=options.scaling,
         balance=options.balance,
+        keep_real=run.config.owned(options.balance).get("keep_real", True),
+        **{name: getattr(options, name) for name in DEALT},
     ).simplest()
 
 
 def phases_of(
-    config: Config, input_shape: tuple[int, ...], classes: int, clients: int, batches: int | None = None
+    config: Config, description: Description, input_shape: tuple[int, ...], population: Population
 ) -> list[Phase]:
     """The stages of `config`, and of every other with its structure, in the order in which they run."""
-    options = config.options
-    assert options.model is not None
-    if options.augment != "none" and (len(input_shape) != 3 or config.task == "segmentation"):
-        raise UserError(f"--augment={options.augment} is for classifying images. Use --augment=none.")
-    task = TASKS[config.task](classes, **config.owned(config.task))
-    net = network.build(
-        options.model, input_shape, task.logits, options.precision, config.owned(options.model)
-    )
+    options, plain = config.options, _trainer(config, description, input_shape, population)
 
-    if len(net.output_shape) != (len(input_shape) if config.task == "segmentation" else 1):
-        raise UserError(
-            f"The model {options.model} does not suit this data: its outputs have shape "
-            f"{net.output_shape}, and the task is {config.task}. Choose another."
+    def stages(numbers: Mapping[str, Any]) -> list[tuple[Trainer, Stage]]:
+        optimizer = functools.partial(
+            OPTIMIZERS[options.optimizer], **config.owned(options.optimizer, numbers)
         )
-
-    def build(depth: int, numbers: Mapping[str, Any]) -> tuple[Trainer, Algorithm]:
-        trainer = Trainer(
-            network=net,
-            task=task,
-            clients=clients,
-            optimizer=functools.partial(
-                OPTIMIZERS[options.optimizer], **config.owned(options.optimizer, numbers)
-            ),
-            batch_size=options.batch_size,
-            local_epochs=options.local_epochs,
-            local_steps=options.local_steps,
-            augment=flip_and_crop if options.augment == "flip-crop" else None,
-            keeps_optimizer=options.optimizer_state == "keep",
-            keeps_stats=options.batch_norm == "local",
-            **{name: numbers.get(name, getattr(options, name)) for name in TRACED},
+        trainer = plain.replace(
+            optimizer=optimizer, **{name: numbers[name] for name in TRACED if name in numbers}
         )
         algorithm = ALGORITHMS[config.algorithm](trainer, **config.owned(config.algorithm, numbers))
         if not isinstance(algorithm, Algorithm):
             raise UserError(f"The function registered as {config.algorithm} must return an Algorithm.")
-        for _ in range(depth):
-            assert algorithm.before is not None
-            algorithm = algorithm.before.algorithm
-        return trainer, algorithm if depth else personalised(algorithm, trainer, options.fine_tune)
+        found = [Stage("main", personalised(algorithm, trainer, options.fine_tune), options.rounds)]
+        while before := found[0].algorithm.before:
+            found.insert(0, before)
+        alone = trainer.replace(clients=1, names=("public",), keeps_optimizer=False, keeps_stats=False)
+        if options.public_epochs:
+            found.insert(0, public_pretraining(alone, options.public_epochs))
+        if options.balance not in balancing.METHODS:
+            found.insert(
+                0, BALANCES[options.balance](alone, description.scaling, **config.owned(options.balance))
+            )
+        return [(alone if stage.public else trainer, stage) for stage in found]
 
-    lengths, algorithm = {"main": options.rounds}, build(0, config.numbers)[1]
-    while algorithm.before is not None:
-        lengths[algorithm.before.name] = algorithm.before.rounds
-        algorithm = algorithm.before.algorithm
-    cohort_size = None if options.clients_per_round == clients else options.clients_per_round
-    return [
-        Phase(Recipe(functools.partial(build, depth), stage, cohort_size, batches, options.drift), rounds)
-        for depth, (stage, rounds) in enumerate(lengths.items())
-    ][::-1]
+    def build(place: int, numbers: Mapping[str, Any]) -> tuple[Trainer, Algorithm]:
+        trainer, stage = stages(numbers)[place]
+        return trainer, stage.algorithm
+
+    cohort_size = None if options.clients_per_round == plain.clients else options.clients_per_round
+    phases = []
+    for place, (_, stage) in enumerate(stages(config.numbers)):
+        recipe = Recipe(functools.partial(build, place), stage.name, public=stage.public, maker=stage.maker)
+        if not stage.public:
+            recipe = dataclasses.replace(
+                recipe, cohort_size=cohort_size, batches=population.batches, drift=options.drift
+            )
+        phases.append(Phase(recipe, stage.rounds, options.eval_every * stage.watched))
+    return phases
+
+
+def _trainer(
+    config: Config, description: Description, input_shape: tuple[int, ...], population: Population
+) -> Trainer:
+    options = config.options
+    assert options.model is not None
+    if options.augment != "none" and (len(input_shape) != 3 or config.task == "segmentation"):
+        raise UserError(f"--augment={options.augment} is for classifying images. Use --augment=none.")
+    task = TASKS[config.task](len(description.labels), **config.owned(config.task))
+    networks = [
+        network.build(options.model, shape, task.logits, options.precision, config.owned(options.model))
+        for shape in [(width,) for width in description.views] or [input_shape]
+    ]
+    widest = max(networks, key=lambda net: net.input_shape)
+    shape, axes = widest.output_shape, len(input_shape) if config.task == "segmentation" else 1
+    if isinstance(shape, Codes) != bool(description.views) or not (description.views or len(shape) == axes):
+        raise UserError(
+            f"The model {options.model} does not suit this data: its outputs have shape "
+            f"{shape}, and the task is {config.task}. Choose another."
+        )
+    return Trainer(
+        network=widest,
+        task=task,
+        clients=len(population.names),
+        optimizer=OPTIMIZERS[options.optimizer],
+        batch_size=options.batch_size,
+        local_epochs=options.local_epochs,
+        local_steps=options.local_steps,
+        augment=flip_and_crop if options.augment == "flip-crop" else None,
+        keeps_optimizer=options.optimizer_state == "keep",
+        keeps_stats=options.batch_norm == "local",
+        names=population.names,
+        shard_length=population.shard_length,
+        views=tuple(networks) if description.views else (),
+        **{name: getattr(options, name) for name in TRACED},
+    )

@@ -1,4 +1,4 @@
-"""The constant predictor that every score should be read beside."""
+"""The simple rules, such as a constant predictor, that every score should be read beside."""
 
 import dataclasses
 import hashlib
@@ -18,11 +18,13 @@ def baselines(groups: Sequence[Group]) -> tuple[dict[str, str], str]:
             holdings = group.holdings[run.id]
             if holdings not in known:
                 dealing = dataclasses.replace(
-                    dealing_of(run), pooled=False, scaling=None, balance="none"
-                ).simplest()
-                known[holdings] = "constant-" + hashlib.sha256(repr(dealing).encode()).hexdigest()[:10]
+                    dealing_of(run), pooled=False, balance="none", keep_real=True, public_site=None
+                )
+                digest = hashlib.sha256(
+                    repr((dealing.simplest(), run.config.owned(run.config.task))).encode()
+                )
+                known[holdings] = "baseline-" + digest.hexdigest()[:10]
             names[run.id] = name = known[holdings]
             if name not in rows:
-                scores = list(Scorer(group.federation, holdings, group.build()[0].task).constant_scores())
-                rows[name] = as_rows([name], scores, skip=1)
+                rows[name] = as_rows([name], list(Scorer(group, holdings).reference_scores()))
     return names, "".join(rows.values())

@@ -1,11 +1,13 @@
 """The runs that are on the devices together."""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
+from fedjax_cvd.algos.contract import Algorithm
 from fedjax_cvd.engine.programs import Common, Span
 from fedjax_cvd.engine.run import Run, Shards, State
 from fedjax_cvd.models.network import Tree
@@ -48,16 +50,25 @@ class Chunk:
 
     def start(self, phase: int) -> None:
         self.phase, self.round = phase, 0
-        self.state = self._call(
-            "start", {} if phase else self.compiled.job.group.network.pretrained_weights()
-        )
+        self.state = self._call("start", self.compiled.job.group.network.pretrained_weights())
+        self._make_examples()
 
     def restore(self, phase: int, round: int, state: State) -> None:
         self.phase, self.round, self.state = phase, round, self.compiled.by_run(state)
+        self._make_examples()
 
     def train(self, last: int, fresh: int) -> None:
-        self.state, failed = self._call("train", Span(*np.array([self.round + 1, last, fresh], np.int32)))
-        self.failed, self.round = np.array(fetched(failed)), last
+        on_host = self.algorithm.on_host is not None
+        for end in range(self.round + 1, last + 1) if on_host else [last]:
+            if on_host:
+                self._deliberate(end)
+            self.state, failed = self._call("train", Span(*np.array([self.round + 1, end, fresh], np.int32)))
+            self.failed, self.round = np.array(fetched(failed)), end
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """This stage's, for questions about its structure."""
+        return self.compiled.job.group.build(self.phase)[1]
 
     def outputs(self, name: str) -> Tree:
         """What a scoring program gives, on the host; `None` if the algorithm has no such model."""
@@ -88,13 +99,41 @@ class Chunk:
             lambda x: np.broadcast_to(x, (len(self.runs), *x.shape)), self.compiled.job.group.shared_shards
         )
 
-    def with_shards(self, **fields: np.ndarray) -> "Chunk":
+    def with_shards(self, **fields: Tree) -> "Chunk":
         """A copy with other values, given for each slot, in these fields of its shards."""
         if self.common.shards is None:
             shards = self.arguments.shards._replace(**self.compiled.by_run(fields))
             return dataclasses.replace(self, arguments=self.arguments._replace(shards=shards))
-        shards = self.common.shards._replace(**self.compiled.shared({k: v[0] for k, v in fields.items()}))
+        shards = self.common.shards._replace(**self.compiled.shared(jax.tree.map(lambda x: x[0], fields)))
         return dataclasses.replace(self, common=self.common._replace(shards=shards))
+
+    def _deliberate(self, number: int) -> None:
+        """Runs each healthy run's host code. Every host does, and gets the same."""
+        assert self.state is not None
+        group, servers = self.compiled.job.group, jax.tree.map(np.array, fetched(self.state.server))
+        for slot in np.flatnonzero(self.failed == 0):
+            run = self.runs[slot]
+            on_host = group.phases[self.phase].recipe.build(run.config.numbers)[1].on_host
+            assert on_host is not None
+            server = on_host(
+                jax.tree.map(operator.itemgetter(slot), servers), number, group.holdings[run.id].sizes
+            )
+            for every, new in zip(jax.tree.leaves(servers), jax.tree.leaves(server), strict=True):
+                every[slot] = new
+        self.state = self.state._replace(server=self.compiled.by_run(servers))
+
+    def _make_examples(self) -> None:
+        """Synthetic examples are no part of a checkpoint: the state holds what makes them.
+
+        Runs with the same holdings have the same maker, so shared shards can take any healthy slot's.
+        """
+        if (inputs := self.outputs("make")) is not None:
+            if self.common.shards is not None:
+                inputs = inputs[[np.argmax(self.failed == 0)]]
+            extra = self.shards.extra
+            assert extra is not None
+            made = self.with_shards(extra=(inputs, *extra[1:]))
+            self.common, self.arguments = made.common, made.arguments
 
     def _whole_state(self) -> State | None:
         return self.state

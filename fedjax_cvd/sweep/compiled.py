@@ -28,10 +28,7 @@ class Compiled:
     def __init__(self, job: Job) -> None:
         self.job, group = job, job.group
         recipes = [phase.recipe for phase in group.phases]
-        stages = [
-            Programs(recipe, job.layout, before)
-            for recipe, before in zip(recipes, [None, *recipes], strict=False)
-        ]
+        stages = [Programs(recipe, job.layout, recipes[:place]) for place, recipe in enumerate(recipes)]
         self.shared, self.by_run = stages[0].shared, stages[0].by_run
         data = group.data._replace(inputs=Stream(group.data.inputs)) if job.layout.streamed else group.data
         self._common = Common(data, group.shared_shards)
@@ -73,10 +70,11 @@ class Compiled:
         number, algorithm = np.int32(0), group.build(phase)[1]
         wanted = {
             "train": (Span(number, number, number), states(phase)),
-            "start": ({}, states(phase - 1)) if phase else (group.network.pretrained_shapes, None),
-            "score_global": (number, states(phase)) if algorithm.global_model or algorithm.predict else None,
+            "start": (group.network.pretrained_shapes, states(phase - 1) if phase else None),
+            "score_global": (number, states(phase)) if algorithm.is_scored_globally else None,
             "score_personal": (number, states(phase)) if algorithm.personal_model else None,
             "cohort": (number, states(phase)) if layout.resident_clients else None,
+            "make": (number, states(phase)) if programs.maker and not programs.recipe.public else None,
         }
         for name, arguments in wanted.items():
             if arguments is not None:

@@ -7,13 +7,22 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
+from fedjax_cvd.data import balancing
 from fedjax_cvd.data.partitions import PARTITIONS
 from fedjax_cvd.models import MODELS
+from fedjax_cvd.registry import Registry
 from fedjax_cvd.settings import Setting, settings_of, show
-from fedjax_cvd.sweep.options import OPTIONS, TRACED, Options
+from fedjax_cvd.sweep.options import DEALT, OPTIONS, TRACED, Options
 from fedjax_cvd.tasks import TASKS
 
-CHOICES = {"model": MODELS, "optimizer": OPTIMIZERS, "partition": PARTITIONS}
+BALANCES = Registry(
+    "balance",
+    "fedjax_cvd",
+    {**{name: f"data.balancing:{name}" for name in balancing.METHODS}, "gan": "algos.gan:gan"},
+)
+"""A balance is a way to deal rows, or else a function of a `Trainer` that gives a `Stage` with a `Maker`."""
+
+CHOICES = {"model": MODELS, "optimizer": OPTIMIZERS, "partition": PARTITIONS, "balance": BALANCES}
 """The options whose value names an owner of further settings."""
 
 
@@ -60,7 +69,7 @@ class Config:
     @functools.cached_property
     def structure(self) -> tuple[Any, ...]:
         """What runs must agree on to share a program. Weights and the rows of shards are data."""
-        data = ("weighting", "validation", self.options.partition)
+        data = ("weighting", *DEALT, self.options.partition)
         fixed = [
             (name, "traced" if name in self.numbers else value)
             for name, value in self.values.items()
@@ -88,7 +97,7 @@ def owned_settings(owner: str, factory: Callable[..., Any]) -> dict[str, Setting
 
 
 def declarations(algorithm: str, task: str, chosen: Mapping[str, str]) -> dict[str, Setting]:
-    """Every setting of an algorithm on a task, with the `chosen` model, optimiser and partition."""
+    """Every setting of an algorithm on a task, with the `chosen` owners of `CHOICES`."""
     declared = OPTIONS | owned_settings(algorithm, ALGORITHMS[algorithm]) | owned_settings(task, TASKS[task])
     for option, owner in chosen.items():
         declared |= owned_settings(owner, CHOICES[option][owner])

@@ -39,7 +39,7 @@ def train(plan: Plan, path: Path, labels: dict[str, Any], clock: Clock, quiet: b
     """Starts or resumes the sweep, and returns when it is finished or `clock` says to stop."""
     with hosts.together(), workdir.opened(path) as folder, concurrent.futures.ThreadPoolExecutor(1) as host:
         if folder.manifest is not None:
-            manifest.check_continues(path, folder.manifest, manifest.describe(plan, labels))
+            manifest.check_continues(path, folder.manifest, plan)
         else:  # Wrong weights are found before the folder is tied to these settings.
             for job in plan.jobs:
                 job.group.network.pretrained_weights()
@@ -93,7 +93,7 @@ class _Driver:
             runs = [run for group in groups for run in group.runs]
             self._folder.standings |= halving.cut(runs, self._folder.standings, rung)
             self._folder.commit()
-        return all(self._train_job(number, rounds) for number in numbers)
+        return all(self._train_job(number, self._jobs[number].group.phases[-1].rounds) for number in numbers)
 
     def _train_job(self, number: int, until: int) -> bool:
         if not (runs := _pending(self._jobs[number].group, self._folder, until)):
@@ -142,7 +142,7 @@ class _Driver:
     def _train_block(self, chunk: Chunk, evaluator: Evaluator, end: int) -> None:
         """Trains to the next score, or for a moment if that is far off."""
         before, began, active = chunk.round, time.monotonic(), int((chunk.failed == 0).sum())
-        every = chunk.compiled.job.group.config.options.eval_every or sys.maxsize
+        every = chunk.compiled.job.group.phases[chunk.phase].eval_every or sys.maxsize
         scored = before // every * every
         target = min(scored + every, end)
         chunk.train(min(target, before + self._block), fresh=scored + 1)

@@ -26,7 +26,9 @@ def _job_seconds(job: Job) -> float:
     total, runs = time.monotonic() - began, group.runs[: job.layout.runs]
     chunk = Chunk.of(compiled, runs)
     sizes, share = group.sizes[0], 1.0
-    if not (group.phases[0].recipe.batches or options.local_steps):  # Else the steps are part of the program.
+    if not (
+        group.phases[-1].recipe.batches or options.local_steps
+    ):  # Else the steps are part of the program.
         most = _BATCHES * options.batch_size
         share = (
             np.ceil(np.minimum(sizes, most) / options.batch_size).sum()
@@ -36,9 +38,9 @@ def _job_seconds(job: Job) -> float:
     for number, phase in enumerate(group.phases):
         chunk.start(number)
         jax.block_until_ready(chunk.state)
-        per_round = _timed(lambda: chunk.train(chunk.round + 1, 1)) / share
+        per_round = _timed(lambda: chunk.train(chunk.round + 1, 1)) / (1 if phase.recipe.public else share)
         per_score = _timed(lambda: (chunk.outputs("score_global"), chunk.outputs("score_personal")))
-        scores = math.ceil(phase.rounds / (options.eval_every or phase.rounds))
+        scores = math.ceil(phase.rounds / (phase.eval_every or phase.rounds))
         total += math.ceil(len(group.runs) / job.layout.runs) * (
             phase.rounds * per_round + scores * per_score
         )

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from fedjax_cvd.sweep.chunk import Chunk
 from fedjax_cvd.sweep.groups import Group
 from fedjax_cvd.sweep.hosts import fetched
 from fedjax_cvd.sweep.scorer import FEW_SITES, Score, Scorer, as_rows
+from fedjax_cvd.tasks.base import Arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Observation:
         models: Each model's outputs on the held-out rows, in their order.
         pooled: The same under the pooled scaler, where that is what scores all sites together.
         personal: Each client's model's outputs on the rows that it owns.
+        figures: What the algorithm logs of its server.
     """
 
     chunk: Chunk
@@ -41,12 +44,21 @@ class Observation:
     personal: Tree
     tally: dict[str, np.ndarray]
     losses: np.ndarray
+    figures: dict[str, np.ndarray]
+
+
+class Findings(NamedTuple):
+    """The lines of `metrics.csv`, each run's headline score, and the arrays to keep, by file name."""
+
+    rows: str
+    headlines: dict[str, float]
+    keepsakes: dict[str, Arrays]
 
 
 class Evaluator:
     def __init__(self, group: Group) -> None:
         self._group, self._task = group, group.build()[0].task
-        self._scorer = functools.lru_cache(maxsize=256)(lambda h: Scorer(group.federation, h, self._task))
+        self._scorer = functools.lru_cache(maxsize=256)(functools.partial(Scorer, group))
         shares = group.distinct[0].shares
         self._few_sites = shares.are_sites and len(shares.names) <= FEW_SITES
         self._traffic = {} if dealing_of(group.runs[0]).pooled else footprint.traffic(group)
@@ -68,7 +80,10 @@ class Evaluator:
                 broken = ~np.isfinite(values.reshape(len(values), -1)).all(1)
                 chunk.failed = np.where(broken & (chunk.failed == 0), np.int32(chunk.round), chunk.failed)
         # Copies, since the next round consumes the state's buffers.
-        tally, losses = jax.tree.map(np.array, fetched((chunk.state.tally, chunk.state.losses)))
+        logged = chunk.algorithm.figures(chunk.state.server) if chunk.algorithm.figures else {}
+        tally, losses, figures = jax.tree.map(
+            np.array, fetched((chunk.state.tally, chunk.state.losses, logged))
+        )
         return Observation(
             chunk,
             phase.recipe.stage,
@@ -81,26 +96,31 @@ class Evaluator:
             personal,
             tally,
             losses,
+            figures,
         )
 
-    def rows(self, seen: Observation) -> tuple[str, dict[str, float]]:
-        """The lines of `metrics.csv`, and each run's headline score."""
+    def findings(self, seen: Observation) -> Findings:
         runs, text = seen.chunk.runs, []
         headlines: dict[str, float] = {}
+        keepsakes: dict[str, Arrays] = {}
         healthy = [slot for slot in range(len(runs)) if seen.healthy[slot]]
         for holdings, alike in itertools.groupby(healthy, lambda slot: self._group.holdings[runs[slot].id]):
             slots = list(alike)
             scores = [*self._training(seen, holdings, slots), *self._held_out(seen, holdings, slots)]
             text.append(as_rows([f"{runs[slot].id},{seen.stage},{seen.round}" for slot in slots], scores))
             headlines |= dict(zip((runs[slot].id for slot in slots), self._headline(scores), strict=False))
-        return "".join(text), headlines
+            if seen.last and "global" in seen.models:
+                outputs = {k: v[slots, : len(holdings.held_out)] for k, v in seen.models["global"].items()}
+                for slot, arrays in zip(slots, self._scorer(holdings).keepsakes(outputs), strict=False):
+                    keepsakes[f"{runs[slot].id}.{seen.stage}"] = arrays
+        return Findings("".join(text), headlines, keepsakes)
 
     def _scored_everywhere(self, chunk: Chunk, detailed: bool) -> dict[str, Tree]:
         """The global model's variants or, where there is none, each client's model."""
         if variants := chunk.outputs("score_global"):
             return {f"global{suffix}": outputs for suffix, outputs in variants.items()}
         names = self._group.distinct[0].shares.names
-        if not detailed or len(names) > FEW_SITES:
+        if not (detailed and chunk.algorithm.personal_model) or len(names) > FEW_SITES:
             return {}
         outputs = self._at_every_site(chunk)
         return {f"site:{name}": {k: v[:, n] for k, v in outputs.items()} for n, name in enumerate(names)}
@@ -119,14 +139,17 @@ class Evaluator:
 
     def _training(self, seen: Observation, holdings: Holdings, slots: list[int]) -> Iterator[Score]:
         """Means over the rounds since the last score. They describe the clients' copies of the main model."""
-        model = "global" if "global" in seen.models else "personal"
+        model = "personal" if seen.personal is not None and "global" not in seen.models else "global"
         rounds = np.where(seen.tally["rounds"] > 0, seen.tally["rounds"], np.nan)
         for metric, total in seen.tally.items():
             if metric != "rounds":
                 yield Score(model, ALL_SITES, "train", "", metric, (total / rounds)[slots])
-        shares = holdings.shares
-        if self._few_sites or (seen.detailed and len(shares.names) > 1):
-            for name, losses in zip(shares.names, seen.losses[slots].T, strict=True):
+        yield from (Score(model, ALL_SITES, "train", "", name, x[slots]) for name, x in seen.figures.items())
+        names = holdings.shares.names
+        if seen.losses.shape[1] == len(names) and (self._few_sites or (seen.detailed and len(names) > 1)):
+            if seen.losses.ndim == 3:
+                names = tuple(f"{name}/{kind + 1}" for name in names for kind in range(seen.losses.shape[2]))
+            for name, losses in zip(names, seen.losses[slots].reshape(len(slots), -1).T, strict=True):
                 yield Score(model, name, "train", "", "loss", losses)
         if seen.last and seen.stage == "main":
             for metric, count in self._traffic.items():
@@ -160,7 +183,7 @@ class Evaluator:
         keys = itertools.product(
             ("global", "personal"),
             [ALL_SITES],
-            ("validation", "test", "external"),
+            ("validation", "test", "external", "train"),
             [""],
             self._task.headline[:1],
         )

@@ -1,12 +1,14 @@
 """What one run of a group needs, from shapes alone."""
 
 import dataclasses
+import itertools
 import math
 
 import jax
 import numpy as np
 
-from fedjax_cvd.engine.rounds import draw_cohort
+from fedjax_cvd.algos.contract import ByRow
+from fedjax_cvd.engine.rounds import draw_cohort, kinds_of, of_kind
 from fedjax_cvd.engine.run import Run, State
 from fedjax_cvd.models.network import Model, Network, Tree
 from fedjax_cvd.sweep.groups import Group
@@ -29,7 +31,8 @@ class Footprint:
         steps: The mean steps of a client in a round.
         waste: The longest client's steps over `steps`: the cost of vmapping clients.
         tensors: The network's parameter tensors, which the compiler's own memory grows with.
-        absent: The part of `state` that belongs to the clients outside a round's cohort.
+        absent: The part of `state` that belongs to the clients outside a round's cohort, if they can stay
+            on the host.
         held_out: The examples that are scored.
     """
 
@@ -70,8 +73,9 @@ def measure(group: Group, activations: dict[str, int]) -> Footprint:
     if (key := f"{trainer.network!r} {batch}") not in activations:
         activations[key] = _activations(trainer.network, batch)
     cohort = len(jax.eval_shape(lambda run: draw_cohort(recipe, algorithm, run, jax.numpy.int32(1)), run))
+    separable = not any(p.recipe.public or group.build(n)[1].start for n, p in enumerate(group.phases))
     return Footprint(
-        state=size(state),
+        state=max(size(group.state_shape(phase)) for phase in range(len(group.phases))),
         arguments=size(run.shards),
         model=max(4 * trainer.network.size, size(jax.eval_shape(algorithm.broadcast, state.server, 0)) // 2),
         activations=activations[key],
@@ -82,26 +86,35 @@ def measure(group: Group, activations: dict[str, int]) -> Footprint:
         waste=float(steps.max() / steps.mean()),
         held_out=run.shards.held_out.size,
         tensors=len(trainer.network.parameter_shapes),
-        absent=size((state.clients, state.memory)) // trainer.clients * (trainer.clients - cohort),
+        absent=size((state.clients, state.memory))
+        // trainer.clients
+        * (trainer.clients - cohort)
+        * separable,
     )
 
 
-def traffic(group: Group) -> dict[str, int]:
-    """The bytes that a client receives and sends in a round of the main stage."""
+def traffic(group: Group) -> dict[str, float]:
+    """The bytes that the average client receives and sends in a round of the main stage."""
     recipe, (_, algorithm) = group.phases[-1].recipe, group.build()
+    kinds = kinds_of(algorithm)
 
-    def exchange(data: Tree, run: Run, state: State) -> dict[str, Tree]:
+    def exchanges(data: Tree, run: Run, state: State) -> dict[str, list[Tree]]:
         id, number = jax.numpy.int32(0), jax.numpy.int32(1)
-        own, memory = jax.tree.map(lambda x: x[0], (state.clients, state.memory))
-        received = algorithm.broadcast(state.server, id)
-        client = run.client(recipe, data, id, number, memory)
-        return {
-            "bytes_down": received,
-            "bytes_up": algorithm.client_update(received, own, client, run.key(""))[0],
-        }
+        states, memory = jax.tree.map(lambda x: x[0], (state.clients, state.memory))
+        down, up = [], []
+        for exchange, kind in itertools.product(algorithm.exchanges, kinds):
+            client = run.client(recipe, data, id, number, memory).replace(kind=kind or 0)
+            down.append(of_kind(exchange.broadcast(state.server, id), kind))
+            up.append(exchange.client_update(down[-1], of_kind(states, kind), client, run.key(""))[0])
+        return {"bytes_down": down, "bytes_up": up}
 
-    shapes = jax.eval_shape(exchange, group.data, group.sample_run, group.state_shape())
-    return {name: size(tree) for name, tree in shapes.items()}
+    def unpadded(tree: Tree) -> float:
+        real = group.sizes[group.sizes > 0].mean() / group.sizes.max()
+        parts = jax.tree.leaves(tree, lambda part: isinstance(part, ByRow))
+        return sum(size(part) * (real if isinstance(part, ByRow) else 1) for part in parts)
+
+    shapes = jax.eval_shape(exchanges, group.data, group.sample_run, group.state_shape())
+    return {name: unpadded(tree) / len(kinds) for name, tree in shapes.items()}
 
 
 def size(tree: Tree) -> int:

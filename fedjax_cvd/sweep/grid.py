@@ -4,6 +4,7 @@ A layer maps `algorithm`, `seeds`, `NAME` or `OWNER.NAME` to one value or severa
 confines it to that algorithm. The highest layer that speaks of a setting decides it.
 """
 
+import dataclasses
 import itertools
 import math
 import re
@@ -12,6 +13,7 @@ from typing import Any
 
 from fedjax_cvd.algos import ALGORITHMS
 from fedjax_cvd.algos.contract import traits_of
+from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.errors import UserError, unknown
 from fedjax_cvd.settings import About, Setting, settings_of, split_values
@@ -27,7 +29,8 @@ _SEED = Setting("seeds", int, 0, About(at_least=0, below=2**31))
 def expand(federation: Federation, layers: Sequence[Layer]) -> list[RunConfig]:
     """The runs of a grid. The last layer is the user's, and each of its keys must mean something."""
     description = federation.description
-    layers = [{"algorithm": "fedavg", "seeds": 0, "model": _default_model(federation)}, *layers]
+    algorithm = "hfmvc" if description.task == "clustering" else "fedavg"
+    layers = [{"algorithm": algorithm, "seeds": 0, "model": _default_model(federation)}, *layers]
     seeds = _seeds(_given(layers, "seeds")[1])
     configs: list[Config] = []
     meaningful = {"algorithm", "seeds"}
@@ -37,7 +40,7 @@ def expand(federation: Federation, layers: Sequence[Layer]) -> list[RunConfig]:
             if (len(configs) + math.prod(map(len, axes.values()))) * len(seeds) > MOST_RUNS:
                 raise UserError(f"This grid has more than {MOST_RUNS:,} runs. Divide it over several sweeps.")
             configs += [
-                Config(algorithm, description.task, dict(zip(axes, values, strict=True)), declared)
+                _config(algorithm, description, dict(zip(axes, values, strict=True)), declared)
                 for values in itertools.product(*axes.values())
             ]
     for key in layers[-1]:
@@ -48,14 +51,26 @@ def expand(federation: Federation, layers: Sequence[Layer]) -> list[RunConfig]:
     return [RunConfig(f"{prefix}{name}-{seed}", seed, c) for name, c in distinct.items() for seed in seeds]
 
 
+def _config(
+    algorithm: str, description: Description, values: dict[str, Any], declared: Mapping[str, Setting]
+) -> Config:
+    """The point of the grid, with the algorithm's own number of rounds if it has one."""
+    config = Config(algorithm, description.task, values, declared)
+    length = traits_of(ALGORITHMS[algorithm]).rounds
+    rounds = length and length(config.owned(algorithm), config.options.clients or len(description.sites))
+    return dataclasses.replace(config, values=values | {"rounds": rounds}) if rounds else config
+
+
 def _axes(
     algorithm: str, task: str, layers: Sequence[Layer]
 ) -> Iterator[tuple[dict[str, Setting], dict[str, list]]]:
-    """For each choice of model, optimiser and partition: the settings, and the values of those that apply."""
+    """For each choice of model, optimiser and the like: the settings, and the values of those that apply."""
     traits = traits_of(ALGORITHMS[algorithm])
-    if traits.tasks and task not in traits.tasks:
+    if task not in traits.tasks:
+        suited = [name for name in ALGORITHMS if task in traits_of(ALGORITHMS[name]).tasks]
         raise UserError(
-            f"{algorithm} is a method for {' or '.join(traits.tasks)}, and this data's task is {task}."
+            f"{algorithm} is a method for {' or '.join(traits.tasks)}, and this data's task is {task}. "
+            f"Choose from {', '.join(suited)}."
         )
     if shadowed := OPTIONS.keys() & settings_of(ALGORITHMS[algorithm]):
         raise UserError(f"{algorithm} declares {min(shadowed)!r}, which is a shared setting. Rename it.")
@@ -114,9 +129,9 @@ def _seeds(given: Any) -> list[int]:
 
 
 def _default_model(federation: Federation) -> str:
-    if federation.description.task == "segmentation":
-        return "unet-compact"
-    return {2: "resnet1d-compact", 3: "cnn"}.get(federation.arrays["inputs"].ndim - 1, "mlp")
+    by_task = {"segmentation": "unet-compact", "clustering": "autoencoder"}
+    by_axes = {2: "resnet1d-compact", 3: "cnn", 4: "resnet3d"}
+    return by_task.get(federation.description.task, by_axes.get(federation.arrays["inputs"].ndim - 1, "mlp"))
 
 
 def _unused(key: str) -> UserError:

@@ -16,10 +16,10 @@ from fedjax_cvd.algos.trainer import Trainer
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.data.holdings import Holdings, deal
 from fedjax_cvd.data.partitions.shares import grouped
-from fedjax_cvd.engine.run import Run, Shards, State, initial_state
+from fedjax_cvd.engine.run import Run, Shards, State, first_states
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models.network import Network
-from fedjax_cvd.sweep.assembly import Phase, dealing_of, phases_of
+from fedjax_cvd.sweep.assembly import Phase, Population, dealing_of, phases_of
 from fedjax_cvd.sweep.config import Config, RunConfig
 
 
@@ -30,7 +30,7 @@ class Group:
     federation: Federation
     runs: tuple[RunConfig, ...]
     holdings: dict[str, Holdings]
-    _state_shapes: dict[tuple, State] = dataclasses.field(default_factory=dict)
+    _state_shapes: dict[int | None, list[State]] = dataclasses.field(default_factory=dict)
 
     @property
     def config(self) -> Config:
@@ -61,13 +61,19 @@ class Group:
                 "have training data. Lower it, or simulate more with --partition and --clients."
             )
         batches = np.unique(-(-self.sizes[self.sizes > 0] // options.batch_size))
-        return phases_of(
-            self.config,
-            self.federation.arrays["inputs"].shape[1:],
-            len(self.federation.description.labels),
-            self.sizes.shape[1],
+        population = Population(
+            self.distinct[0].shares.names,
+            int(self.sizes.max()),
             int(batches[0]) if len(batches) == 1 else None,
         )
+        shape = self.federation.arrays["inputs"].shape[1:]
+        phases = phases_of(self.config, self.federation.description, shape, population)
+        for phase in phases:
+            if phase.recipe.public and any(holdings.public is None for holdings in self.distinct):
+                raise UserError(
+                    f"The {phase.recipe.stage} stage needs data that anyone may use. Name its --public_site."
+                )
+        return phases
 
     def build(self, phase: int = -1) -> tuple[Trainer, Algorithm]:
         """A stage's trainer and algorithm with plain numbers, for questions about their structure."""
@@ -97,11 +103,12 @@ class Group:
 
     def state_shape(self, phase: int = -1, residents: int | None = None) -> State:
         """One run's state in a stage, with all clients' or with only so many."""
-        key = phase % len(self.phases), residents
-        if key not in self._state_shapes:
-            start = functools.partial(initial_state, self.phases[phase].recipe, residents=residents)
-            self._state_shapes[key] = jax.eval_shape(start, self.sample_run)
-        return self._state_shapes[key]
+        if residents not in self._state_shapes:
+            start = functools.partial(
+                first_states, [each.recipe for each in self.phases], residents=residents
+            )
+            self._state_shapes[residents] = jax.eval_shape(start, self.sample_run)
+        return self._state_shapes[residents][phase]
 
     def phase_of(self, stage: str | None) -> int:
         return [phase.recipe.stage for phase in self.phases].index(stage) if stage else 0
@@ -123,9 +130,14 @@ class Group:
 
     def shards(self, holdings: Holdings) -> Shards:
         """`holdings`, padded to the longest of the group."""
-        sizes, (held_out, owned_length, extra) = holdings.sizes, self._lengths
+        sizes, (held_out, owned_length, extra, public) = holdings.sizes, self._lengths
         owned = grouped(holdings.held_out, holdings.shares.owner, len(sizes))
         annotated = holdings.shares.overrides.get("annotated", self.federation.arrays.get("annotated"))
+
+        def lengthened(array: np.ndarray) -> np.ndarray:
+            shape = (extra, *array.shape[1:])
+            return np.resize(array, shape) if array.strides[0] else np.zeros(shape, array.dtype)
+
         return Shards(
             rows=_table(holdings.shares.train, self.sizes.max()),
             counts=sizes.astype(np.int32),
@@ -135,14 +147,24 @@ class Group:
             owned_counts=np.array([len(rows) for rows in owned], np.int32),
             annotated=None if annotated is None else np.asarray(annotated, bool),
             scaler=holdings.scaler,
-            extra=jax.tree.map(lambda x: np.resize(x, (extra, *x.shape[1:])), holdings.extra),
+            extra=jax.tree.map(lengthened, holdings.extra),
+            made_from=jax.tree.map(lengthened, holdings.made_from),
+            class_weights=holdings.class_weights,
+            public=(_table([holdings.public], public), np.int32([len(holdings.public)]))
+            if self.phases[0].recipe.public
+            else None,
         )
 
     @functools.cached_property
     def _lengths(self) -> np.ndarray:
-        """The most held-out rows in all and at one client, and the most synthetic examples."""
+        """The most held-out rows in all and at one client, and the most synthetic and public examples."""
         lengths = [
-            (len(h.held_out), np.bincount(h.shares.owner).max(), len(h.extra[0]) if h.extra else 0)
+            (
+                len(h.held_out),
+                np.bincount(h.shares.owner).max(),
+                len(h.extra[0]) if h.extra else 0,
+                0 if h.public is None else len(h.public),
+            )
             for h in self.distinct
         ]
         return np.maximum(np.max(lengths, 0), 1)

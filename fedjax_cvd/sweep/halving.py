@@ -21,7 +21,10 @@ def rungs(rounds: int) -> list[int]:
     return sorted({math.ceil(rounds * share) for share in _CUTS} - {rounds})
 
 
-def require_validation(groups: Sequence[Group]) -> None:
+def check(groups: Sequence[Group]) -> None:
+    lengths = {(group.config.algorithm, group.config.options.rounds) for group in groups}
+    if len(lengths) > len(dict(lengths)):
+        raise UserError("--search=halving needs all runs of an algorithm to have the same number of rounds.")
     if not all((holdings.split == VALIDATION).any() for group in groups for holdings in group.distinct):
         raise UserError(
             "--search=halving chooses by validation score. Add --validation=0.2, or another share."

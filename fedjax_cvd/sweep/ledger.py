@@ -20,11 +20,13 @@ class Ledger:
         """Applies the models now. The host turns their outputs into rows while the devices train on."""
         seen = evaluator.observe(chunk)
         self.collect()
-        self._scoring = self._host.submit(evaluator.rows, seen)
+        self._scoring = self._host.submit(evaluator.findings, seen)
 
     def collect(self) -> None:
         if self._scoring is not None:
-            rows, scores = self._scoring.result()
+            rows, scores, keepsakes = self._scoring.result()
+            for name, arrays in keepsakes.items():
+                self._folder.keep(name, arrays)
             self._folder.add_rows(rows)
             self._scores |= scores
             self._scoring = None

@@ -42,27 +42,30 @@ def describe(plan: Plan, labels: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def check_continues(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+def check_continues(folder: Path, old: dict[str, Any], plan: Plan) -> None:
     """Refuses, by name, anything but the same grid on the same data with more values, seeds or rounds."""
-    if old["data_fingerprint"] != new["data_fingerprint"]:
+    if old["data_fingerprint"] != plan.federation.fingerprint:
         raise UserError(
             f"--data is not the data that {folder} was trained on ({old['data']['name']}, fingerprint "
             f"{old['data_fingerprint'][:12]}). Give that data, or a new --workdir."
         )
-    changes = {"search": ([old["search"]], [new["search"]])} if old["search"] != new["search"] else {}
+    config = _axes(plan.whole_grid)
+    changes = {"search": ([old["search"]], [plan.search])} if old["search"] != plan.search else {}
     # Each of these depends on the whole list: the rungs on the rounds, and a shard's runs on all else.
-    frozen = {"rounds"} if new["search"] == "halving" else set()
-    if new["shard"]:
-        frozen = {name for axes in new["config"].values() for name in axes} - {"rounds"}
-        if list(old["config"]) != list(new["config"]):
-            changes["algorithm"] = list(old["config"]), list(new["config"])
+    frozen = {"rounds"} if plan.search == "halving" else set()
+    if plan.shard:
+        frozen = {name for axes in config.values() for name in axes} - {"rounds"}
+        if list(old["config"]) != list(config):
+            changes["algorithm"] = list(old["config"]), list(config)
     for algorithm, axes in old["config"].items():
-        if algorithm not in new["config"]:
-            changes["algorithm"] = list(old["config"]), list(new["config"])
+        if algorithm not in config:
+            changes["algorithm"] = list(old["config"]), list(config)
             continue
         for name, values in axes.items():
-            now = new["config"][algorithm].get(name, values)
-            grows = now[0] >= values[0] if name == "rounds" else set(map(show, values)) <= set(map(show, now))
+            now = config[algorithm].get(name, values)
+            grows = (
+                max(now) >= max(values) if name == "rounds" else set(map(show, values)) <= set(map(show, now))
+            )
             if not grows or (name in frozen and show(now) != show(values)):
                 changes.setdefault(name, (values, now))
     if changes:

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Annotated, Literal
 
+from fedjax_cvd.data.subgroups import AGE_CUTS
 from fedjax_cvd.settings import About, settings_of
 
 
@@ -38,14 +39,19 @@ class Options:
     weight_decay: Annotated[float | None, About("weight decay", at_least=0)] = None
     clip_norm: Annotated[float | None, About("the largest norm of a gradient", above=0)] = None
     augment: Annotated[Literal["none", "flip-crop"], About("random changes to training images")] = "none"
-    balance: Annotated[Literal["none", "oversample", "smote"], About("evens the classes within a client")] = (
-        "none"
-    )
+    balance: Annotated[str, About("evens a client's classes (oversample|weights|smote|gan)")] = "none"
     fine_tune: Annotated[bool, About("also score the global model after a round at each client")] = False
     split: Annotated[Literal["prepared", "random"], About("random lets each seed draw its test patients")] = (
         "prepared"
     )
     validation: Annotated[float | None, About("share of training patients held out", above=0, below=1)] = None
+    without: Annotated[str | None, About("sites, joined by +, that are scored but do not train")] = None
+    external: Annotated[str | None, About("sites, joined by +, whose every example is held out")] = None
+    subgroup: Annotated[str | None, About("train only on these, such as sex=F or age=55+")] = None
+    public_site: Annotated[str | None, About("a site whose training data anyone may use")] = None
+    public_epochs: Annotated[
+        int, About("passes over that data before round 1", at_least=0, at_most=10**5)
+    ] = 0
     scaling: Annotated[
         Literal["none", "standard", "per-site", "flamby", "min-max", "pixels", "lung-window"] | None,
         About("by default, what suits the data"),
@@ -55,6 +61,7 @@ class Options:
     )
     eval_every: Annotated[int, About("rounds between scores; 0 scores only the last", at_least=0)] = 1
     detail: Annotated[Literal["last", "always"], About("when slices and cross-site scores are kept")] = "last"
+    age_cuts: Annotated[tuple[int, ...], About("the ages at which slices begin", at_least=1)] = AGE_CUTS
     drift: Annotated[bool, About("measure how far local training moves loss and parameters")] = False
 
     @property
@@ -64,8 +71,11 @@ class Options:
 
 
 OPTIONS = settings_of(Options)
-SINGLE = ("rounds", "eval_every", "detail", "drift")
+SINGLE = ("rounds", "eval_every", "detail", "age_cuts", "drift")
 """What changes only how long or how closely a run is watched, and so makes no axis."""
+
+DEALT = ("validation", "without", "external", "subgroup", "public_site")
+"""The options that change which rows a run has, and nothing in its program."""
 
 TRACED = ("lr", "lr_decay", "warmup_rounds", "weight_decay", "clip_norm")
 """The options that reach a program as arguments, as an algorithm's and an optimiser's floats do."""

@@ -72,8 +72,9 @@ def _resumed(
 def _replay(chunk: Chunk, standing: Standing) -> None:
     """Recomputes a lost state. Its rows are on record already, so nothing is scored."""
     group = chunk.compiled.job.group
-    last, every = group.phase_of(standing.stage), group.config.options.eval_every
+    last = group.phase_of(standing.stage)
     for phase in range(last + 1):
         chunk.start(phase)
+        every = group.phases[phase].eval_every
         rounds = standing.round if phase == last else group.phases[phase].rounds
         chunk.train(rounds, fresh=(rounds - 1) // every * every + 1 if every else 1)

@@ -55,6 +55,7 @@ class Job:
             "runs": len(self.group.runs),
             "configs": list(dict.fromkeys(run.config.name for run in self.group.runs)),
             "clients": list(self.group.distinct[0].shares.names),
+            "shard_length": int(self.group.sizes.max()),
             "execution": self.problem.execution,
             "layout": dataclasses.asdict(self.layout),
             "memory_gb": round(self.problem.memory(self.layout) / GB, 2),

@@ -15,11 +15,11 @@ from fedjax_cvd.algos.examples import scaled
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.federation import Federation, load
 from fedjax_cvd.engine import scoring
-from fedjax_cvd.engine.run import Run, initial_state
+from fedjax_cvd.engine.run import Run, first_states
 from fedjax_cvd.errors import UserError, unknown
 from fedjax_cvd.models.network import Model, Tree
 from fedjax_cvd.sweep import checkpoints, hardware, workdir
-from fedjax_cvd.sweep.assembly import phases_of
+from fedjax_cvd.sweep.assembly import Population, phases_of
 from fedjax_cvd.sweep.config import CHOICES, Config, RunConfig, declarations
 from fedjax_cvd.sweep.groups import group_runs
 from fedjax_cvd.sweep.options import OPTIONS
@@ -53,13 +53,16 @@ class SavedRun:
             )
         arrays = checkpoints.load(workdir.checkpoint_path(folder, standing.checkpoint))
         row, config = members[standing.checkpoint].index(run), self.run.config
-        self.clients = next(job["clients"] for job in self._manifest["plan"] if config.name in job["configs"])
-        self._recipe = phases_of(config, self.input_shape, len(self.description.labels), len(self.clients))[
-            -1
-        ].recipe
+        job = next(job for job in self._manifest["plan"] if config.name in job["configs"])
+        self.clients = job["clients"]
+        population = Population(tuple(self.clients), job["shard_length"])
+        self.recipes = [
+            phase.recipe for phase in phases_of(config, self.description, self.input_shape, population)
+        ]
+        self._recipe = self.recipes[-1]
         self.trainer, self.algorithm = self._recipe.build(config.numbers)
         bare = Run(np.uint32(0), config.numbers, np.True_, None)  # type: ignore[arg-type]
-        shapes = jax.eval_shape(functools.partial(initial_state, self._recipe), bare)
+        shapes = jax.eval_shape(functools.partial(first_states, self.recipes), bare)[-1]
         self._state = jax.device_put(checkpoints.filled(shapes, arrays, row))
         self.scaler = arrays["scaler"][row] if "scaler" in arrays else None
         self._personal = functools.lru_cache(maxsize=32)(self._personal_model)

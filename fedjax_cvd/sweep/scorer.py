@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fedjax_cvd import files
+from fedjax_cvd.algos.examples import scaled
 from fedjax_cvd.data.description import ALL_SITES, SPLITS
-from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.data.holdings import Holdings
 from fedjax_cvd.data.subgroups import subgroups
-from fedjax_cvd.tasks.base import Arrays, Task
+from fedjax_cvd.sweep.groups import Group
+from fedjax_cvd.tasks.base import Arrays
 
 FEW_SITES = 32
 """With more sites than this, scores by site are detail, and no model is scored at every other's."""
@@ -33,9 +34,11 @@ class Score(NamedTuple):
 class Scorer:
     """Scores outputs on the held-out rows of one `Holdings`."""
 
-    def __init__(self, federation: Federation, holdings: Holdings, task: Task) -> None:
-        self._federation, self._holdings, self._task = federation, holdings, task
-        self._truth = holdings.truth(federation, holdings.held_out) | {"site": holdings.site}
+    def __init__(self, group: Group, holdings: Holdings) -> None:
+        self._federation, self._holdings, self._task = group.federation, holdings, group.build()[0].task
+        self._age_cuts = group.config.options.age_cuts
+        places = {"site": holdings.site, "client": holdings.shares.owner}
+        self._truth = holdings.truth(group.federation, holdings.held_out) | places
 
     def scores(self, model: str, outputs: Arrays, detailed: bool) -> Iterator[Score]:
         """`outputs` is `(runs, held-out rows, ...)`. Labels and subgroups are scored only if `detailed`."""
@@ -64,10 +67,24 @@ class Scorer:
                         scores = self._task.scores(*part(chosen[mask[chosen]]))
                         yield from (Score(model, ALL_SITES, split, name, *score) for score in scores.items())
 
-    def constant_scores(self) -> Iterator[Score]:
-        """The scores of the best predictor that ignores its input."""
-        train = self._holdings.truth(self._federation, self._holdings.train)
-        return self.scores("constant", self._task.constant_outputs(train, self._truth), detailed=True)
+    def reference_scores(self) -> Iterator[Score]:
+        """The scores of the task's simple rules, such as the best predictor that ignores its input."""
+        federation, holdings = self._federation, self._holdings
+        train = holdings.truth(federation, holdings.train) | {"site": holdings.train_site}
+
+        def inputs() -> np.ndarray:
+            rows = holdings.held_out
+            return np.asarray(
+                scaled(federation.arrays["inputs"][rows], holdings.scaler, federation.site_numbers[rows])
+            )
+
+        for name, outputs in self._task.references(train, self._truth, inputs).items():
+            yield from self.scores(name, outputs, detailed=True)
+
+    def keepsakes(self, outputs: Arrays) -> list[Arrays]:
+        """For each run, what the task keeps of every example, with its row, and its client's number."""
+        known = {"row": self._holdings.held_out, "client": self._truth["client"]}
+        return [known | kept for kept in self._task.keepsakes(outputs)]
 
     @functools.cached_property
     def _places(self) -> list[tuple[str, tuple[str, ...], np.ndarray]]:
@@ -87,14 +104,14 @@ class Scorer:
 
     @functools.cached_property
     def _subgroups(self) -> dict[str, np.ndarray]:
-        return subgroups(self._federation, self._holdings.held_out)
+        return subgroups(self._federation, self._holdings.held_out, self._age_cuts)
 
 
-def as_rows(starts: Sequence[str | None], scores: Sequence[Score], skip: int = 0) -> str:
+def as_rows(starts: Sequence[str | None], scores: Sequence[Score]) -> str:
     """CSV lines, run by run. Each begins with the run's entry of `starts`; `None` leaves that run out."""
     if not scores:
         return ""
-    middles = [_cells(score[:-1][skip:]) for score in scores]
+    middles = [_cells(score[:-1]) for score in scores]
     table = np.stack([np.broadcast_to(score.values, len(starts)) for score in scores], 1).tolist()
     return "".join(
         f"{start},{middle},{value:.9g}\n"

@@ -64,7 +64,7 @@ class Workdir:
     def begin(
         self, manifest: dict[str, Any], grid: Sequence[RunConfig], baselines: Mapping[str, str], scores: str
     ) -> None:
-        """Records the sweep. `baselines` names each run's constant predictor, and `scores` has their rows."""
+        """Records the sweep. `baselines` names each run's simple rules, and `scores` has their rows."""
         hosts.least(0)  # Every host has read the folder before it changes.
         self.manifest = manifest
         self.amend()
@@ -98,6 +98,11 @@ class Workdir:
 
     def add_rows(self, text: str) -> None:
         self._rows.append(text)
+
+    def keep(self, name: str, arrays: Mapping[str, Any]) -> None:
+        """Writes a run's per-example results. One that is scored again after a kill writes the same."""
+        if hosts.is_writer():
+            files.write_arrays(results.examples_path(self.path, name), arrays)
 
     def save_checkpoint(self, runs: Sequence[str], arrays: checkpoints.Arrays) -> str:
         self._check_lock()

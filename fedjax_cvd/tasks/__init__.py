@@ -10,5 +10,6 @@ TASKS = Registry(
         "multiclass": "classification:Multiclass",
         "multilabel": "classification:Multilabel",
         "segmentation": "segmentation:Segmentation",
+        "clustering": "clustering:Clustering",
     },
 )

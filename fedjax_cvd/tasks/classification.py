@@ -1,6 +1,7 @@
 """One label, one class of several, or any number of labels per example."""
 
 import abc
+from collections.abc import Callable
 
 import chex
 import jax
@@ -9,14 +10,14 @@ import numpy as np
 import optax
 
 from fedjax_cvd.tasks import metrics
-from fedjax_cvd.tasks.base import Arrays, Batch, Task, masked_mean
+from fedjax_cvd.tasks.base import Arrays, Batch, Task
 
 _RAREST = 1e-7  # Keeps the constant predictor's logits finite for a label that training never shows.
 
 
-def _sigmoid_loss(logits: jax.Array, bits: jax.Array, mask: jax.Array) -> jax.Array:
+def _sigmoid_loss(logits: jax.Array, bits: jax.Array, batch: Batch) -> jax.Array:
     chex.assert_equal_shape([logits, bits])
-    return masked_mean(optax.sigmoid_binary_cross_entropy(logits, bits.astype(logits.dtype)).mean(-1), mask)
+    return batch.mean(optax.sigmoid_binary_cross_entropy(logits, bits.astype(logits.dtype)).mean(-1))
 
 
 def _repeated(logits: np.ndarray, truth: Arrays) -> dict[str, np.ndarray]:
@@ -38,7 +39,7 @@ class Multilabel(Task):
     headline = ("map", "micro_f1")
 
     def mean_loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
-        return _sigmoid_loss(logits, batch.targets, batch.mask)
+        return _sigmoid_loss(logits, batch.targets, batch)
 
     def constant_outputs(self, train: Arrays, truth: Arrays) -> dict[str, np.ndarray]:
         return _repeated(_log_odds(train["targets"]), truth)
@@ -74,20 +75,36 @@ class _OneClassEach(Task):
     def _class_logits(self, logits: np.ndarray) -> np.ndarray:
         """One logit per class."""
 
+    def references(self, train: Arrays, truth: Arrays, inputs: Callable[[], np.ndarray]) -> dict[str, Arrays]:
+        """`site-majority` knows each site's class mix: what recognising the scanner alone would score."""
+        rules = super().references(train, truth, inputs)
+        sites = np.unique(train["site"])
+        if len(sites) < 2:
+            return rules
+        logits = np.array(rules["constant"]["logits"])
+        for site in sites:
+            own = self.constant_outputs({"targets": train["targets"][train["site"] == site]}, truth)
+            logits[:, truth["site"] == site] = own["logits"][:, :1]
+        return rules | {"site-majority": {"logits": logits}}
+
     def measure(self, outputs: Arrays, truth: Arrays) -> Arrays:
         logits = self._class_logits(outputs["logits"].astype(float))
         return {"log_probabilities": metrics.log_softmax(logits), "predicted": logits.argmax(-1)}
 
     def scores(self, measured: Arrays, truth: Arrays) -> dict[str, np.ndarray]:
         targets, log_probabilities = truth["targets"], measured["log_probabilities"]
-        accuracy = (measured["predicted"] == targets).mean(-1)
+        right, bits = measured["predicted"] == targets, self._bits(measured, truth)
+        accuracy = right.mean(-1)
         low, high = metrics.wilson_interval(accuracy, len(targets))
-        return {
+        sites, site_of, sizes = np.unique(truth["site"], return_inverse=True, return_counts=True)
+        by_site = {"site_mean_accuracy": right @ (1 / sizes[site_of]) / len(sites)} if len(sites) > 1 else {}
+        return by_site | {
             "loss": -log_probabilities[:, np.arange(len(targets)), targets].mean(-1),
             "accuracy": accuracy,
             "accuracy_low": low,
             "accuracy_high": high,
-            "balanced_accuracy": metrics.defined_mean(metrics.recall(*self._bits(measured, truth))),
+            "balanced_accuracy": metrics.defined_mean(metrics.recall(*bits)),
+            "weighted_f1": np.nan_to_num(metrics.f1(*bits)) @ bits[1].mean(-1),
         }
 
     def label_scores(self, measured: Arrays, truth: Arrays) -> dict[str, np.ndarray]:
@@ -107,9 +124,7 @@ class Multiclass(_OneClassEach):
 
     def mean_loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
         chex.assert_shape(logits, (*batch.targets.shape, self.classes))
-        return masked_mean(
-            optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch.targets, self.classes)), batch.mask
-        )
+        return batch.mean(optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch.targets, self.classes)))
 
     def constant_outputs(self, train: Arrays, truth: Arrays) -> dict[str, np.ndarray]:
         counts = np.bincount(train["targets"], minlength=self.classes)
@@ -131,7 +146,7 @@ class Binary(_OneClassEach):
         return 1
 
     def mean_loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
-        return _sigmoid_loss(logits, jnp.expand_dims(batch.targets, 1), batch.mask)
+        return _sigmoid_loss(logits, jnp.expand_dims(batch.targets, 1), batch)
 
     def constant_outputs(self, train: Arrays, truth: Arrays) -> dict[str, np.ndarray]:
         return _repeated(_log_odds(train["targets"][:, None]), truth)

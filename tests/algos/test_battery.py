@@ -1,4 +1,4 @@
-"""What every registered algorithm must do."""
+"""What every registered algorithm that learns from labels must do."""
 
 import jax
 import numpy as np
@@ -11,7 +11,8 @@ from fedjax_cvd.settings import settings_of
 from tests.algos.reference import START, flat, masked
 from tests.engine.harness import SITES, Simulation, assert_close, assert_same, pick
 
-NAMES = [name for name in ALGORITHMS if ALGORITHMS.is_built_in(name)]
+BUILT_IN = [name for name in ALGORITHMS if ALGORITHMS.is_built_in(name)]
+NAMES = [name for name in BUILT_IN if "segmentation" in traits_of(ALGORITHMS[name]).tasks]
 SETTINGS = {
     "fedsm": {"selector": "logistic"},
     "fedadam": {"server_lr": 0.1},
@@ -35,7 +36,7 @@ def slow_except(*names):
 
 @every_algorithm
 def test_it_learns(name):
-    simulation = simulate(name)
+    simulation = simulate(name, **{"iil": {"local_epochs": 20}}.get(name, {}))
     state = pick(simulation.after(20), 0)
     shared = simulation.algorithm.global_model
     model = shared(state.server) if shared else simulation.personal_model(state, 0)

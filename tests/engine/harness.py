@@ -131,7 +131,7 @@ def _recipe(structure, stage):
 
 @functools.cache
 def _programs(structure, layout, stage, follows):
-    return Programs(_recipe(structure, stage), layout, follows and _recipe(structure, follows))
+    return Programs(_recipe(structure, stage), layout, [_recipe(structure, follows)] if follows else [])
 
 
 _compiled = {}

@@ -12,6 +12,7 @@ PARTITIONS = Registry(
     __name__,
     {
         "natural": "plain:natural",
+        "split-sites": "plain:split_sites",
         "iid": "plain:iid",
         "dirichlet": "label_skew:dirichlet",
         "dirichlet-by-class": "label_skew:dirichlet_by_class",

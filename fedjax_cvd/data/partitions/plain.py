@@ -25,6 +25,21 @@ def natural(pool: Pool, clients: int | None, rng: np.random.Generator) -> Shares
     return Shares(sites, train, site_of[pool.held_out], are_sites=True)
 
 
+def split_sites(pool: Pool, clients: int | None, rng: np.random.Generator) -> Shares:
+    """Each site is cut at random into the same number of clients, such as two."""
+    sites, site_of = pool.federation.description.sites, pool.federation.site_numbers
+    parts, left_over = divmod(clients or len(sites), len(sites))
+    if left_over or parts * len(sites) > len(pool.train):
+        raise UserError(
+            f"split-sites needs --clients to be a multiple of the {len(sites)} sites, and below the "
+            f"{len(pool.train):,} training examples."
+        )
+    whole = grouped(pool.train, site_of[pool.train], len(sites))
+    train = tuple(np.sort(part) for rows in whole for part in np.array_split(rng.permutation(rows), parts))
+    names = tuple(f"{site} part {number + 1}" for site in sites for number in range(parts))
+    return Shares(names, train, site_of[pool.held_out] * parts + random_owners(pool, parts, rng))
+
+
 def iid(pool: Pool, clients: int | None, rng: np.random.Generator) -> Shares:
     """Equal clients, dealt at random."""
     count = client_count(pool, clients)

@@ -25,7 +25,7 @@ Turn = dict[str, Any]
 """One side's result: `seconds`, `records`, `loss`, `peak_gb`, and `compile_seconds` if it compiles."""
 
 _LOSS_TOLERANCE = 0.05  # The sides shuffle differently, and round differently.
-_HEADER = ("Work", "Side", "Speed", "We are faster by", "Compilation (s)", "Peak (GB)", "Loss")
+HEADER = ("Work", "Side", "Speed", "We are faster by", "Compilation (s)", "Peak (GB)", "Loss")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,7 +143,7 @@ def main() -> None:
         for name in flags.workloads
     ]
     console.print_machine(flags.quick)
-    console.print_table(_HEADER, [row for result in results for row in result.rows()])
+    console.print_table(HEADER, [row for result in results for row in result.rows()])
     print(
         f"\nThe median and the range of {flags.repeats} turns; each ratio is of neighbouring turns. A peer "
         "trains its runs one after another in one process. The loss is the test loss of the runs that all "

@@ -22,5 +22,23 @@ PRESETS = Registry(
             f"optimizer-myths-{name}": f"optimizer_myths:{name}"
             for name in ("iid", "skew", "rates", "epochs", "tuned", "small")
         },
+        "covid-ct": "covid_ct:strategies",
+        **{
+            f"covid-ct-{name}": f"covid_ct:{name}"
+            for name in "silos balance paths iid models splits epochs features subgroups unseen".split()  # noqa: SIM905
+        },
+        "hfmvc": "multiview:hfmvc",
+        **{
+            f"hfmvc-{name}": f"multiview:{name}"
+            for name in (
+                "comparison",
+                "temperatures",
+                "weights",
+                "convergence",
+                "scalability",
+                "ablations",
+                "small",
+            )
+        },
     },
 )

@@ -18,14 +18,14 @@ class Preset:
         dataset: The data kind that it is meant for.
         data: Makes its data, if it needs none from the user.
         outline: Makes data of the full benchmark's sizes and no content, for a dry run before the download.
-        adapted: Further settings, which depend on the data.
+        variants: Further settings, which may depend on the data. The sweep has each variant's runs.
     """
 
     settings: Layer
     dataset: str | None = None
     data: Callable[[], Federation] | None = None
     outline: Callable[[], Federation] | None = None
-    adapted: Callable[[Federation], Layer] = lambda federation: {}
+    variants: Callable[[Federation], Sequence[Layer]] = lambda federation: [{}]
 
 
 def outline(

@@ -65,7 +65,7 @@ def plan_sweep(
         raise UserError(f"--{min(twice)} is given both as a flag and in --set. Give it once.")
     plan = make_plan(
         federation,
-        grid.expand(federation, [chosen.settings, chosen.adapted(federation), switches, settings | own]),
+        grid.expand(federation, [chosen.settings, switches, settings | own], chosen.variants(federation)),
         hardware.detect(_MEMORY.parse(memory_gb)),
         _EXECUTION.parse(execution),
         keep_models and _KEEP_MODELS.parse(keep_models),

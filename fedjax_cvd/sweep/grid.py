@@ -26,16 +26,25 @@ MOST_RUNS = 200_000
 _SEED = Setting("seeds", int, 0, About(at_least=0, below=2**31))
 
 
-def expand(federation: Federation, layers: Sequence[Layer]) -> list[RunConfig]:
-    """The runs of a grid. The last layer is the user's, and each of its keys must mean something."""
+def expand(
+    federation: Federation, layers: Sequence[Layer], variants: Sequence[Layer] = ({},)
+) -> list[RunConfig]:
+    """The runs of a grid. The last layer is the user's, and each of its keys must mean something.
+
+    Each of `variants` in turn lies just below that layer, for comparisons that are no full product. All have
+    the same algorithms and seeds.
+    """
     description = federation.description
     algorithm = "hfmvc" if description.task == "clustering" else "fedavg"
     layers = [{"algorithm": algorithm, "seeds": 0, "model": _default_model(federation)}, *layers]
-    seeds = _seeds(_given(layers, "seeds")[1])
+    stacks = [[*layers[:-1], variant, layers[-1]] for variant in variants]
+    seeds = _seeds(_given(stacks[0], "seeds")[1])
     configs: list[Config] = []
     meaningful = {"algorithm", "seeds"}
     for algorithm in _names(_given(layers, "algorithm")[1], "--algorithm"):
-        for declared, axes in _axes(algorithm, description.task, layers):
+        for declared, axes in (
+            found for stack in stacks for found in _axes(algorithm, description.task, stack)
+        ):
             meaningful |= {key for name in declared for key in (name, f"{algorithm}.{name}")}
             if (len(configs) + math.prod(map(len, axes.values()))) * len(seeds) > MOST_RUNS:
                 raise UserError(f"This grid has more than {MOST_RUNS:,} runs. Divide it over several sweeps.")
@@ -47,7 +56,9 @@ def expand(federation: Federation, layers: Sequence[Layer]) -> list[RunConfig]:
         if key not in meaningful:
             raise _unused(key)
     prefix = "simulated-" * description.simulated
-    distinct = {config.name: config for config in configs}
+    distinct: dict[str, Config] = {}
+    for config in configs:
+        distinct.setdefault(config.name, config)
     return [RunConfig(f"{prefix}{name}-{seed}", seed, c) for name, c in distinct.items() for seed in seeds]
 
 

@@ -68,6 +68,13 @@ def check_continues(folder: Path, old: dict[str, Any], plan: Plan) -> None:
             )
             if not grows or (name in frozen and show(now) != show(values)):
                 changes.setdefault(name, (values, now))
+    names = {run.config.name for run in plan.grid}
+    if not changes and (
+        lost := [name for job in old["plan"] for name in job["configs"] if name not in names]
+    ):
+        raise UserError(
+            f"{folder} holds runs that this sweep lacks, such as {lost[0]}. Give a new --workdir."
+        )
     if changes:
         listed = "; ".join(
             f"{name} was {show(was)} and is now {show(now)}" for name, (was, now) in changes.items()

@@ -189,3 +189,72 @@ def test_subgroups_come_from_features_where_the_records_lack_them():
     groups = subgroups(dataclasses.replace(federation, description=described), np.arange(3))
     members = {name: np.flatnonzero(mask).tolist() for name, mask in groups.items()}
     assert members == {"sex=0": [1], "sex=1": [0], "age=40-59": [0], "age=60-79": [1]}
+
+
+@seeds
+@pytest.mark.parametrize("how", ["prepared", "random"])
+def test_a_site_that_does_not_train_is_scored_on_its_test_part_or_if_external_on_all(seed, how):
+    federation = table(seed)
+    first, _, last = federation.description.sites
+    plain, without, external = (
+        deal(federation, Dealing(seed, split=how, public_site=first, **change))
+        for change in ({}, {"without": f"{first}+{last}"}, {"external": last})
+    )
+    assert without.sizes.tolist() == [0, plain.sizes[1], 0]
+    np.testing.assert_array_equal(without.held_out, plain.held_out)
+    np.testing.assert_array_equal(without.public, plain.shares.train[0])
+    assert external.sizes.tolist() == [*plain.sizes[:2], 0]
+    np.testing.assert_array_equal(splits_of(external) == "external", federation.site_numbers == 2)
+
+
+@pytest.mark.parametrize(
+    "subgroup, ages", [("age=0-54", [20, 54.5]), ("AGE = 55+", [55, 90]), ("sex=F", [20, 55])]
+)
+def test_a_subgroup_trains_alone_and_unknown_values_drop_out(subgroup, ages):
+    age = np.array([20, 54.5, 55, 90, np.nan] * 60)
+    federation = table(attributes={"age": age, "sex": ["F", "M", "F", "M", ""] * 60})
+    holdings = deal(federation, Dealing(subgroup=subgroup))
+    train = np.flatnonzero((federation.records["split"] == "train") & np.isin(age, ages))
+    np.testing.assert_array_equal(np.sort(np.concatenate(holdings.shares.train)), train)
+    assert len(holdings.held_out) == (federation.records["split"] == "test").sum()
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"without": "0+3"}, "site in --without"),
+        ({"external": "0+1+2"}, "Leave out fewer sites"),
+        ({"subgroup": "women"}, "like sex=F"),
+        ({"subgroup": "sex=F"}, "column in --subgroup"),
+        ({"subgroup": "site=9"}, "values include: 0, 1, 2"),
+        ({"external": "0", "public_site": "0"}, "has no training example"),
+        ({"partition": "split-sites", "clients": 4}, "multiple of the 3 sites"),
+    ],
+)
+def test_a_choice_of_rows_that_cannot_be_made_is_refused(change, message):
+    with pytest.raises(UserError, match=message):
+        deal(table(), Dealing(**change))
+
+
+@seeds
+def test_split_sites_halves_each_site(seed):
+    federation = table(seed)
+    whole, split = (
+        deal(federation, Dealing(seed, name, clients=n)) for name, n in (("natural", 3), ("split-sites", 6))
+    )
+    for site, rows in enumerate(whole.shares.train):
+        first, second = split.shares.train[2 * site : 2 * site + 2]
+        assert sorted([*first, *second]) == list(rows)
+        assert len(first) - len(second) in (0, 1)
+    np.testing.assert_array_equal(split.shares.owner // 2, whole.shares.owner)
+
+
+@seeds
+@pytest.mark.parametrize("partition", ["natural", "iid", "dirichlet-by-class"])
+def test_a_clustering_scores_each_sample_at_the_one_group_that_holds_it(seed, partition):
+    data = Federation.from_arrays(np.zeros((90, 4)), np.arange(90) // 30, np.arange(90) % 3, views=(1, 3))
+    holdings = deal(data, Dealing(seed, partition))
+    assert sorted(np.concatenate(holdings.shares.train)) == list(holdings.held_out) == list(range(90))
+    for group, rows in enumerate(holdings.shares.train):
+        assert set(holdings.shares.owner[rows]) == {group}
+        assert list(rows) != sorted(rows)

@@ -23,7 +23,7 @@ def tied_logits(task):
 
 def score(task, outputs, targets):
     """The last run's scores and per-label scores."""
-    truth = {"targets": targets}
+    truth = {"targets": targets, "site": np.arange(len(targets)) // 45}
     measured = task.measure(outputs, truth)
     both = task.scores(measured, truth), task.label_scores(measured, truth)
     return [{name: values[-1] for name, values in scores.items()} for scores in both]
@@ -64,6 +64,8 @@ def test_single_label_scores_match_scikit_learn(name):
         "accuracy_low": interval.low,
         "accuracy_high": interval.high,
         "balanced_accuracy": reference.balanced_accuracy_score(targets, predicted),
+        "weighted_f1": reference.f1_score(targets, predicted, average="weighted"),
+        "site_mean_accuracy": np.mean([part.mean() for part in np.split(predicted == targets, [45])]),
         "auc": reference.roc_auc_score(targets, p[:, 1] if name == "binary" else p, multi_class="ovr"),
     }
     if name == "binary":

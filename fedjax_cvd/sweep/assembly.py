@@ -79,9 +79,8 @@ def phases_of(
         if options.public_epochs:
             found.insert(0, public_pretraining(alone, options.public_epochs))
         if options.balance not in balancing.METHODS:
-            found.insert(
-                0, BALANCES[options.balance](alone, description.scaling, **config.owned(options.balance))
-            )
+            scaling = options.scaling or description.scaling
+            found.insert(0, BALANCES[options.balance](alone, scaling, **config.owned(options.balance)))
         return [(alone if stage.public else trainer, stage) for stage in found]
 
     def build(place: int, numbers: Mapping[str, Any]) -> tuple[Trainer, Algorithm]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedjax_cvd import files, results
 from fedjax_cvd.algos.client import Client
-from fedjax_cvd.algos.examples import scaled
+from fedjax_cvd.algos.examples import scaled, stored
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.federation import Federation, load
 from fedjax_cvd.engine import scoring
@@ -30,6 +30,7 @@ class SavedRun:
 
     Attributes:
         clients: The names of the clients that it was trained on.
+        translates: Whether it has a generator, and so whether `translated` works.
     """
 
     def __init__(self, folder: Path, run: str, data: Federation | None = None) -> None:
@@ -70,6 +71,8 @@ class SavedRun:
             lambda server, x: scoring.global_logits(self.trainer, self.algorithm, server, x)[""]
         )
         self._apply_model = self._jitted(self.trainer.network.predict)
+        self._make = next((jax.jit(recipe.maker.make) for recipe in self.recipes if recipe.maker), None)
+        self.translates = self._make is not None
 
     def logits(self, inputs: np.ndarray, site: int, client: int | None) -> np.ndarray:
         """A batch of unscaled inputs from one site, under a client's personal model or the global one."""
@@ -77,6 +80,18 @@ class SavedRun:
             if client is None:
                 return np.asarray(self._apply_global(self._state.server, inputs, self.scaler, site))
             return np.asarray(self._apply_model(self._personal(client), inputs, self.scaler, site))
+
+    def translated(self, inputs: np.ndarray, site: int, wanted: np.ndarray | int) -> np.ndarray:
+        """What the generator makes of unscaled inputs from one site, for one wanted class or for one each."""
+        if self._make is None:
+            raise UserError(f"The run {self.run.id} has no generator. Choose one with --balance=gan.")
+        made, sites = np.empty_like(inputs), jnp.array([site])
+        with jax.default_matmul_precision(self.run.config.options.matmul_precision):
+            for row, label in enumerate(np.broadcast_to(wanted, len(inputs))):
+                source = scaled(jnp.asarray(inputs[[row]]), self.scaler, sites)
+                scan = self._make(self._state.maker, source, jnp.int32([label]))
+                made[row] = stored(scan, self.scaler, sites, jnp.result_type(made))[0]
+        return made
 
     @staticmethod
     def _jitted(apply: Callable[[Tree, jax.Array], jax.Array]) -> Callable[..., jax.Array]:

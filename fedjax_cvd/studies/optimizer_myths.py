@@ -73,12 +73,12 @@ def small() -> Preset:
             "model": "cnn",
             "cnn.width": 8,
             "dirichlet.alpha": 0.5,
-            "rounds": 30,
+            "rounds": 20,
             "local_steps": 8,  # Not epochs, so that training takes as long on any number of images.
             "batch_size": 16,
             "lr": 0.003,
             "augment": "none",
-            "eval_every": 10,
+            "eval_every": 5,
             "seeds": "1,2",
         }
     )

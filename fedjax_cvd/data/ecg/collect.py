@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedjax_cvd.data import splits
+from fedjax_cvd.data.account import Unreadable
 from fedjax_cvd.data.ecg.form import Skip
-from fedjax_cvd.data.ecg.header import Header, Unreadable
+from fedjax_cvd.data.ecg.header import Header
 from fedjax_cvd.data.ecg.recording import ABSENT
 from fedjax_cvd.data.parallel import ordered_map
 from fedjax_cvd.data.storage import Writer

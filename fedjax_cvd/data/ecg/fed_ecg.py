@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from fedjax_cvd.data import splits
+from fedjax_cvd.data.account import SkipDamaged
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.ecg.collect import Collection, Entry, Example, split_by_patient
 from fedjax_cvd.data.ecg.fed_download import downloaded
@@ -36,7 +37,7 @@ def read(
         Literal["published", "patient"], About("patient keeps each patient's records on one side")
     ] = "published",
     download: Annotated[bool, About("first fetch the files from their publishers into --source")] = False,
-    skip_damaged: Annotated[bool, About("count truncated or unreadable files instead of stopping")] = False,
+    skip_damaged: SkipDamaged = False,
 ) -> Reading:
     """Fed-ECG: 12-lead ECGs with 20 labels at the sites sph, ptb-xl, sxph and g12ec, or any of them."""
     form, corrected = Form(sampling_rate), label_map == "corrected"

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from fedjax_cvd.data.ecg.codes import codes_in
 from fedjax_cvd.data.ecg.collect import UNLISTED, Entry, age_of, sex_of
-from fedjax_cvd.data.ecg.folders import files_under, record_files
+from fedjax_cvd.data.ecg.folders import record_files
 from fedjax_cvd.data.reader import Source
 from fedjax_cvd.data.tables.sheet import Sheet, open_sheet, tidy
+from fedjax_cvd.data.walk import files_under
 from fedjax_cvd.errors import UserError, unknown
 
 

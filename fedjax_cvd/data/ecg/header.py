@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from fedjax_cvd.errors import UserError
+from fedjax_cvd.data.account import Unreadable
 
 MAX_HEADER_BYTES = 1 << 20
 _MILLIVOLTS = {"mv": 1.0, "uv": 1e-3, "μv": 1e-3, "v": 1e3}
@@ -19,14 +19,6 @@ _SIGNAL_LINE = re.compile(
     r"(?P<gain>[-+\d.eE]+)(?:\((?P<baseline>-?\d+)\))?(?:/(?P<units>\S+))?\s+"
     r"\d+\s+(?P<zero>-?\d+)\s+-?\d+\s+(?P<checksum>-?\d+)\s+\d+\s+(?P<name>.+)"
 )
-
-
-class Unreadable(UserError):
-    """A record's file cannot be used. `reason` is what it is counted under if such records are skipped."""
-
-    def __init__(self, message: str, reason: str = "unreadable file") -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 class Signal(NamedTuple):

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+from fedjax_cvd.data.account import SkipDamaged, Unreadable
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.ecg import label_table as tables
 from fedjax_cvd.data.ecg.codes import Labeller, split_codes
 from fedjax_cvd.data.ecg.collect import Collection, Entry, Example, split_by_patient
 from fedjax_cvd.data.ecg.folders import named_records
 from fedjax_cvd.data.ecg.form import Form, Skip
-from fedjax_cvd.data.ecg.header import Header, Unreadable
+from fedjax_cvd.data.ecg.header import Header
 from fedjax_cvd.data.ecg.inputs import read_inputs
 from fedjax_cvd.data.ecg.recording import ABSENT, LEAD_ABSENT, LEADS, header_of, lead_key, read_recording
 from fedjax_cvd.data.reader import Reading, Source
@@ -39,7 +40,7 @@ def read(
     label_columns: Annotated[tuple[str, ...], About("its columns of codes, or of yes and no")] = (),
     patient_column: Annotated[str | None, About("keeps a patient's rows on one side of the split")] = None,
     label_map: Annotated[str | None, About("a table that groups codes, with columns code and label")] = None,
-    skip_damaged: Annotated[bool, About("count truncated or unreadable files instead of stopping")] = False,
+    skip_damaged: SkipDamaged = False,
 ) -> Reading:
     """Your own ECGs: a folder of WFDB records for each site, labelled by Dx comments or by a table."""
     form = Form(sampling_rate, seconds, _checked_leads(leads))

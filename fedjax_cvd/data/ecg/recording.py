@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedjax_cvd.data.ecg.header import Header, Unreadable, read_header
+from fedjax_cvd.data.account import Unreadable
+from fedjax_cvd.data.ecg.header import Header, read_header
 
 LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6")
 HDF5_SUFFIXES = (".h5", ".hdf5")

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fedjax_cvd.data.account import Account, Unreadable, decoding
 from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.clips import Clip, Pair, by_key, masks_in, paired
 from fedjax_cvd.data.echo.form import Form
-from fedjax_cvd.data.images.account import Account, Unreadable, decoding
 from fedjax_cvd.data.images.folders import stem_of
 
 _FOLDER = re.compile(r"patient\d{4}")

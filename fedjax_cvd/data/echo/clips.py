@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fedjax_cvd.data.account import Account, Unreadable
 from fedjax_cvd.data.description import RECORD_COLUMNS
 from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.form import Form, class_numbers, classes_in
-from fedjax_cvd.data.images.account import Account, Unreadable
 from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.errors import UserError
 

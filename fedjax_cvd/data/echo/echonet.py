@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fedjax_cvd.data.account import Account, Unreadable
 from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.clips import Clip, Pair, by_key, paired
 from fedjax_cvd.data.echo.form import Form
-from fedjax_cvd.data.images.account import Account, Unreadable
 from fedjax_cvd.data.tables.cells import Cells
 from fedjax_cvd.data.tables.sheet import SUFFIXES, Sheet, open_sheet, tidy
 from fedjax_cvd.errors import UserError

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 from fedjax_cvd.data import splits
+from fedjax_cvd.data.account import Account, SkipDamaged
 from fedjax_cvd.data.description import Description
-from fedjax_cvd.data.ecg.folders import files_under
 from fedjax_cvd.data.echo import camus, echonet, hmc_qu
 from fedjax_cvd.data.echo.clips import Clip, Rows
 from fedjax_cvd.data.echo.form import Form
 from fedjax_cvd.data.echo.inputs import read_inputs
-from fedjax_cvd.data.images.account import Account, SkipDamaged
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
+from fedjax_cvd.data.walk import files_under
 from fedjax_cvd.errors import UserError, unknown
 from fedjax_cvd.settings import About
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fedjax_cvd.data.account import Unreadable
 from fedjax_cvd.data.images import intensity
-from fedjax_cvd.data.images.account import Unreadable
 
 PUBLISHED_SIZE = 112
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fedjax_cvd.data.account import Unreadable, decoding
 from fedjax_cvd.data.images import decode
-from fedjax_cvd.data.images.account import Unreadable, decoding
 from fedjax_cvd.errors import import_extra
 
 MAX_VOLUME_PIXELS = 500_000_000

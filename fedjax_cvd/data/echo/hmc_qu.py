@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fedjax_cvd.data.account import Account, Unreadable, decoding
 from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.clips import Clip, Pair, by_key
 from fedjax_cvd.data.echo.form import Form
 from fedjax_cvd.data.images import decode
-from fedjax_cvd.data.images.account import Account, Unreadable, decoding
 from fedjax_cvd.data.tables import delimited, workbook
 from fedjax_cvd.data.tables.sheet import name_key, tidy
 from fedjax_cvd.errors import UserError

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from fedjax_cvd.data.description import Description
-from fedjax_cvd.data.ecg.folders import files_under
 from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.clips import frame_name
 from fedjax_cvd.data.echo.form import Form
 from fedjax_cvd.data.echo.layout import place_of
 from fedjax_cvd.data.images.folders import in_blocks, input_names
 from fedjax_cvd.data.reader import RawInputs
+from fedjax_cvd.data.walk import files_under
 from fedjax_cvd.errors import UserError
 
 

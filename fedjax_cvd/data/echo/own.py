@@ -9,6 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
+from fedjax_cvd.data.account import Account, SkipDamaged, Unreadable
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.clips import Clip, Pair, Rows, masks_in, paired
@@ -16,7 +17,6 @@ from fedjax_cvd.data.echo.form import PUBLISHED_SIZE, Form, classes_in
 from fedjax_cvd.data.echo.inputs import read_inputs
 from fedjax_cvd.data.echo.layout import Place, place_of
 from fedjax_cvd.data.images import folders
-from fedjax_cvd.data.images.account import Account, SkipDamaged, Unreadable
 from fedjax_cvd.data.images.intensity import White
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer

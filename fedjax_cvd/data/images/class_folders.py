@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from fedjax_cvd.data.account import Account
 from fedjax_cvd.data.images import decode, folders
-from fedjax_cvd.data.images.account import Account
 from fedjax_cvd.data.images.collect import Entry, Listing, list_files
 from fedjax_cvd.errors import UserError
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedjax_cvd.data.account import Account
 from fedjax_cvd.data.arrays import MAX_CLASSES
 from fedjax_cvd.data.description import Description, TaskName
 from fedjax_cvd.data.images import decode, folders
-from fedjax_cvd.data.images.account import Account
 from fedjax_cvd.data.images.form import Form
 from fedjax_cvd.data.reader import Reading
 from fedjax_cvd.data.storage import Records, Writer
@@ -81,7 +81,11 @@ def collect(
     multilabel = listings[0].multilabel
     if any(listing.multilabel != multilabel for listing in listings):
         raise UserError("Some sources have one class an image and others several labels. Prepare them apart.")
-    names, number_of = _number_classes(listings, labels)
+    published = {listing.names for listing in listings if listing.names}
+    if len(published) > 1 and not labels:
+        raise UserError("The sources have different classes, so they are not one task. Prepare them apart.")
+    found = [label for listing in listings for label in listing.classes]
+    names, number_of = number_classes(found, labels or next(iter(published), ()))
     form, entries, peak = Form.fitting(headers, size, white), [], 0.0
     for listing in listings:
         for entry, pixels in listing.read(form):
@@ -131,15 +135,10 @@ def _targets(numbers: Sequence[Sequence[int]], classes: int, multilabel: bool) -
     return bits
 
 
-def _number_classes(
-    listings: Sequence[Listing], given: Sequence[str]
-) -> tuple[tuple[str, ...], dict[str, int]]:
+def number_classes(used: Sequence[str], given: Sequence[str]) -> tuple[tuple[str, ...], dict[str, int]]:
     """The names in output order, and the position of each label that the sources use."""
-    found = list(dict.fromkeys(label for listing in listings for label in listing.classes))
-    published = {listing.names for listing in listings if listing.names}
-    if len(published) > 1 and not given:
-        raise UserError("The sources have different classes, so they are not one task. Prepare them apart.")
-    names = tuple(given or (published.pop() if published else _in_order(found)))
+    found = list(dict.fromkeys(used))
+    names = tuple(given or _in_order(found))
     if not 2 <= len(set(names)) == len(names) <= MAX_CLASSES:
         raise UserError(
             f"There must be 2 to {MAX_CLASSES:,} classes with different names, and there are {len(names):,}: "

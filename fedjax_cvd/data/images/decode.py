@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from fedjax_cvd.data.images.account import Unreadable, decoding
+from fedjax_cvd.data.account import Unreadable, decoding
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from fedjax_cvd.data import splits
-from fedjax_cvd.data.ecg.folders import files_under
-from fedjax_cvd.data.images.account import Account
+from fedjax_cvd.data.account import Account
 from fedjax_cvd.data.reader import RawInputs, Source
 from fedjax_cvd.data.tables.origins import ONE_SITE, sites_of_files
+from fedjax_cvd.data.walk import files_under
 from fedjax_cvd.errors import UserError
 
 SPLIT_NAMES = {
@@ -69,7 +69,11 @@ def patient_at(site: str, name: str) -> str:
 
 
 def complete_split(
-    given: Sequence[str], sites: Sequence[str], patients: Sequence[str], classes: np.ndarray | None = None
+    given: Sequence[str],
+    sites: Sequence[str],
+    patients: Sequence[str],
+    classes: np.ndarray | None = None,
+    half: bool = False,
 ) -> tuple[np.ndarray, list[str]]:
     """The given splits, with test examples drawn at each site that names none, and notes on the result."""
     split = np.array([name or "train" for name in given], object)
@@ -79,8 +83,13 @@ def complete_split(
     notes = []
     if open_rows.any():
         strata = None if classes is None else classes[open_rows]
-        split[open_rows] = splits.default_split(site[open_rows], patient[open_rows], strata)
-        notes.append("Where no test examples were named, a fixed fifth of the training patients is held out.")
+        split[open_rows] = splits.default_split(
+            site[open_rows], patient[open_rows], strata, 0.5 if half else 0.2
+        )
+        share = "half" if half else "fifth"
+        notes.append(
+            f"Where no test examples were named, a fixed {share} of the training patients is held out."
+        )
     if both := sorted(set(patient[split == "train"]) & set(patient[split == "test"])):
         notes.append(f"Patients with both training and test examples: {len(both):,}, such as {both[0]}.")
     if untested := sorted(set(site[split == "train"]) - set(site[split == "test"])):

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from fedjax_cvd.data.account import Account
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.images import decode, folders, medmnist
-from fedjax_cvd.data.images.account import Account
 from fedjax_cvd.data.images.class_folders import pictures_in
 from fedjax_cvd.data.images.form import Form
 from fedjax_cvd.data.parallel import ordered_map

@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 
+from fedjax_cvd.data.account import decoding
 from fedjax_cvd.data.arrays import MAX_CLASSES
 from fedjax_cvd.data.images import decode, folders
-from fedjax_cvd.data.images.account import decoding
 from fedjax_cvd.data.images.collect import Entry, Listing
 from fedjax_cvd.data.images.form import Form
 from fedjax_cvd.data.parallel import progress_bar

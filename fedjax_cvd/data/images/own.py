@@ -1,21 +1,27 @@
 """Labelled images: MedMNIST files, class folders and tables of paths."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
+from fedjax_cvd.data.account import Account, SkipDamaged
 from fedjax_cvd.data.images import folders, medmnist
-from fedjax_cvd.data.images.account import Account, SkipDamaged
 from fedjax_cvd.data.images.class_folders import list_folder
 from fedjax_cvd.data.images.collect import collect
 from fedjax_cvd.data.images.form import Size
 from fedjax_cvd.data.images.inputs import read_inputs
 from fedjax_cvd.data.images.intensity import White
-from fedjax_cvd.data.images.path_table import Columns, list_table
+from fedjax_cvd.data.images.path_table import (
+    Columns,
+    LabelColumn,
+    Labels,
+    PathColumn,
+    PatientColumn,
+    SiteColumn,
+    list_table,
+)
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.data.tables.sheet import SUFFIXES
 from fedjax_cvd.errors import UserError
-from fedjax_cvd.settings import About
 
 __all__ = ["read", "read_inputs"]
 
@@ -25,12 +31,12 @@ def read(
     writer: Writer,
     *,
     size: Size = None,
-    labels: Annotated[tuple[str, ...], About("the classes' names, in the order of their numbers")] = (),
+    labels: Labels = (),
     white: White = None,
-    path_column: Annotated[str | None, About("a table's column of image files; by default path")] = None,
-    label: Annotated[str | None, About("a table's column of classes; by default label")] = None,
-    site_column: Annotated[str | None, About("a table's column of sites; by default site")] = None,
-    patient_column: Annotated[str | None, About("a table's column of patients; by default patient")] = None,
+    path_column: PathColumn = None,
+    label: LabelColumn = None,
+    site_column: SiteColumn = None,
+    patient_column: PatientColumn = None,
     skip_damaged: SkipDamaged = False,
 ) -> Reading:
     """Labelled images: a MedMNIST .npz file, a folder for each class, or a table of paths."""

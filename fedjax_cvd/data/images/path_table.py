@@ -1,19 +1,26 @@
-"""A table with a row for each picture: its path and class, and perhaps its site, patient and split."""
+"""A table of pictures or scans: a path and a class in each row, and perhaps its site, patient and split."""
 
 import contextlib
 import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from fedjax_cvd.data.account import Account, Unreadable
 from fedjax_cvd.data.images import decode, folders
-from fedjax_cvd.data.images.account import Account, Unreadable
 from fedjax_cvd.data.images.collect import Entry, Listing, list_files
 from fedjax_cvd.data.tables import origins, words
 from fedjax_cvd.data.tables.cells import Cells, spellings
 from fedjax_cvd.data.tables.sheet import Sheet, open_sheet, tidy
 from fedjax_cvd.errors import UserError
+from fedjax_cvd.settings import About
+
+PathColumn = Annotated[str | None, About("a table's column of paths; by default path")]
+LabelColumn = Annotated[str | None, About("a table's column of classes; by default label")]
+SiteColumn = Annotated[str | None, About("a table's column of sites; by default site")]
+PatientColumn = Annotated[str | None, About("a table's column of patients; by default patient")]
+Labels = Annotated[tuple[str, ...], About("the classes' names, in the order of their numbers")]
 
 
 class Columns(NamedTuple):
@@ -25,45 +32,88 @@ class Columns(NamedTuple):
     patient: str | None
 
 
-def list_table(site: str, path: Path, named: bool, columns: Columns, account: Account) -> Listing:
+class Link(NamedTuple):
+    """A cell that names a file or folder, and what is there, if anything."""
+
+    where: str
+    name: str
+    found: Path | None
+
+    def path(self) -> Path:
+        if self.found is None:
+            raise Unreadable(
+                f"{self.where}: there is no file {self.name!r}, looking from the table's folder.",
+                "listed file not found",
+            )
+        return self.found
+
+
+class Row(NamedTuple):
+    """What the table does not give is empty."""
+
+    link: Link
+    label: str
+    site: str
+    patient: str
+    split: str
+
+
+def read_links(sheet: Sheet, column: str | None) -> list[Link]:
+    name = sheet.require(column or "path", "of files (see --path_column)")
+    links, seen = [], set()
+    for row, cell in enumerate(sheet.cells(name)):
+        text = tidy(cell).replace("\\", "/")
+        link = Link(sheet.where(row, name), text, _existing(sheet.path.parent, text) if text else None)
+        if link.found and link.found in seen:
+            raise UserError(f"{link.where}: {text!r} is listed twice. Keep one row.")
+        links.append(link)
+        seen.add(link.found)
+    return links
+
+
+def read_rows(sheet: Sheet, site: str, named: bool, columns: Columns) -> list[Row]:
     """`named` says that the site came from the user, and not from the file's name."""
-    sheet = open_sheet(path, expected=[columns.path or "path"])
-    paths = Cells(sheet, sheet.require(columns.path or "path", "of image files (see --path_column)"))
-    labels = Cells(sheet, sheet.require(columns.label or "label", "of classes (see --label)"))
+    links = read_links(sheet, columns.path)
+    labels = _spelt(Cells(sheet, sheet.require(columns.label or "label", "of classes (see --label)")))
     site_cells = _optional(sheet, columns.site, "site")
     if named and columns.site:
         raise UserError("Name the sites either with --site_column or with --source=SITE=PATH, not with both.")
-    sites = origins.read_sites([site_cells]) if site_cells and not named else [site] * len(sheet.lines)
-    patient_cells = _optional(sheet, columns.patient, "patient")
-    patients = origins.read_patients([patient_cells]) if patient_cells else None
-    splits, spelt = _splits(sheet), spellings([labels])
+    sites = origins.read_sites([site_cells]) if site_cells and not named else [site] * len(links)
+    patients = [""] * len(links)
+    if patient_cells := _optional(sheet, columns.patient, "patient"):
+        origins.read_patients([patient_cells])  # Refuses a blank.
+        patients = _spelt(patient_cells)
+    return list(map(Row, links, labels, sites, patients, _splits(sheet)))
 
+
+def list_table(site: str, path: Path, named: bool, columns: Columns, account: Account) -> Listing:
+    sheet = open_sheet(path, expected=[columns.path or "path"])
     entries: dict[Path, Entry] = {}
-    for row, (path_code, label_code) in enumerate(zip(paths.codes, labels.codes, strict=True)):
-        name = tidy(paths.texts[path_code]).replace("\\", "/")
-        file, label = _existing(path.parent, name), labels.keys[label_code]
-        if file in entries:
-            raise UserError(f"{sheet.where(row, paths.name)}: {name!r} is listed twice. Keep one row.")
+    for row in read_rows(sheet, site, named, columns):
+        name = row.link.name
         with account.attempt(name):
-            if label in words.MISSING:
+            if not row.label:
                 account.skip("no label", name)
-            elif file is None:
-                where = sheet.where(row, paths.name)
-                raise Unreadable(f"{where}: there is no file {path.parent / name}.", "listed file not found")
-            elif not decode.is_picture(file):
+            elif not decode.is_picture(row.link.path()):
                 account.skip("not a PNG, JPEG, TIFF or BMP image", name)
             else:
-                patient = folders.patient_at(sites[row], name) if patients is None else patients[row]
-                text = label if label.isdecimal() else spelt[label]
-                entries[file] = Entry(sites[row], name, patient, splits[row], (text,))
+                patient = words.key(row.patient) or folders.patient_at(row.site, name)
+                entries[row.link.path()] = Entry(row.site, name, patient, row.split, (row.label,))
     return dataclasses.replace(list_files(entries, account), notes=sheet.notes)
+
+
+def _spelt(cells: Cells) -> list[str]:
+    """Each row's text, in one spelling for equal cells."""
+    usual = spellings([cells])
+    texts = ["" if key in words.MISSING else key if key.isdecimal() else usual[key] for key in cells.keys]
+    return [texts[code] for code in cells.codes]
 
 
 def _existing(folder: Path, name: str) -> Path | None:
     """The file of this name, whose accents a Mac may have stored apart from their letters."""
     for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
         with contextlib.suppress(OSError):  # Such as a cell too long to be a path.
-            if (folder / spelling).is_file():
+            if (folder / spelling).exists():
                 return folder / spelling
     return None
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from fedjax_cvd import files
+from fedjax_cvd.data.account import Account
 from fedjax_cvd.data.images import folders
-from fedjax_cvd.data.images.account import Account
 from fedjax_cvd.data.images.collect import Entry, Listing, collect
 from fedjax_cvd.data.images.decode import Header
 from fedjax_cvd.data.images.form import Form, Size

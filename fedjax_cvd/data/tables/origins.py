@@ -95,6 +95,16 @@ def attributes(column: Column, values: np.ndarray) -> dict[str, np.ndarray]:
     return {}
 
 
+def read_attributes(sheet: Sheet) -> dict[str, np.ndarray]:
+    """`age` and `sex` for each row, from the first column that is named like each, if there is one."""
+    found: dict[str, np.ndarray] = {}
+    for name in reversed(sheet.columns):
+        if _AGE.fullmatch(name_key(name)) or _SEX.fullmatch(name_key(name)):
+            column = Column(name, "number" if _AGE.fullmatch(name_key(name)) else "sex")
+            found |= attributes(column, column.encode_strictly(Cells(sheet, name)))
+    return found
+
+
 def as_text(values: np.ndarray) -> np.ndarray:
     codes, distinct = pd.factorize(values)  # NaN gets the code -1.
     return np.array([*(f"{value:g}" for value in distinct), ""], object)[codes]

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from fedjax_cvd.cli import common, inspect
-from fedjax_cvd.data.kinds import READERS, prepare
+from fedjax_cvd.data.kinds import READERS, SIMULATED, prepare
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import settings_of
 
@@ -28,7 +28,7 @@ def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    common.require(values, "dataset", "source", "out")
+    common.require(values, "dataset", *["source"] * (values.dataset not in SIMULATED), "out")
     try:
         federation = prepare(
             values.dataset, values.source, values.out, **common.given(values, "dataset", "source", "out")

@@ -19,28 +19,34 @@ _MODULES = {
     "images": "images.own",
     "tfds": "images.tfds",
     "ct": "ct.own",
+    "ct-phantom": "ct.phantom",
     "multiview": "multiview.own",
     "table": "tables.table",
     "heart-failure": "tables.heart_failure",
     "heart-disease": "tables.heart_disease",
 }
+SIMULATED = ("ct-phantom",)  # These take no source.
 READERS = Registry("data kind", __package__, {kind: f"{m}:read" for kind, m in _MODULES.items()})
 INPUT_READERS = Registry("data kind", __package__, {kind: f"{m}:read_inputs" for kind, m in _MODULES.items()})
 
 
-def prepare(dataset: str, source: SourcesLike, out: str | os.PathLike[str], **options: Any) -> Federation:
+def prepare(
+    dataset: str, source: SourcesLike | None, out: str | os.PathLike[str], **options: Any
+) -> Federation:
     """Reads raw files and writes a prepared federation.
 
     Args:
         dataset: A data kind, such as `fed-ecg`.
-        source: A path, several `[SITE=]PATH` texts, or a mapping of sites to paths.
+        source: A path, several `[SITE=]PATH` texts, or a mapping of sites to paths. None if simulated.
         out: A new or empty folder, or an earlier prepared federation to replace.
         **options: The kind's settings, named as its flags are.
     """
     read = READERS[dataset]
     values = settings.parse_all(settings.settings_of(read), options, dataset)
-    sources = parse_sources(source)
-    if not sources:
+    sources = [] if source is None else parse_sources(source)
+    if sources and dataset in SIMULATED:
+        raise UserError(f"{dataset} is simulated, and reads no files. Leave out --source.")
+    if not sources and dataset not in SIMULATED:
         raise UserError("Say where the files are with --source=PATH or --source=SITE=PATH.")
     with Writer(Path(out)) as writer:
         writer.finish(*read(sources, writer, **values))

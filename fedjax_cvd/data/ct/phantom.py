@@ -14,11 +14,14 @@ import psutil
 from fedjax_cvd import settings
 from fedjax_cvd.data import splits, storage
 from fedjax_cvd.data.ct.form import AIR, Form, Size, Slices, stored
+from fedjax_cvd.data.ct.inputs import read_inputs
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.data.parallel import ordered_map
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.errors import UserError
+
+__all__ = ["LABELS", "PROFILE", "read", "read_inputs", "simulate"]
 
 LABELS = ("COVID", "PNA", "normal")
 # Each client's scans and their share of COVID.
@@ -89,7 +92,7 @@ def simulate(scale: float = 1.0, size: int = 256, slices: int = 48, seed: int = 
     scans = _roster(values["scale"], seed)
     if (needed := form.bytes_for(len(scans))) > psutil.virtual_memory().available:
         raise UserError(
-            f"This phantom takes {needed / 1e9:,.1f} GB, which is more than the free memory. Make it smaller, "
+            f"This phantom takes {needed / 1e9:,.1f} GB, more than the free memory. Make it smaller, "
             "or write it to disk with `prepare --dataset=ct-phantom`."
         )
     inputs = np.fromiter((_volume(scan, form, seed) for scan in scans), (np.int16, form.shape), len(scans))

@@ -10,6 +10,12 @@ from fedjax_cvd.report.methods import Method
 from fedjax_cvd.report.sections import sensitivity, significance
 from fedjax_cvd.report.statistics import LEVEL, Testing
 
+_SUBJECTS = {
+    "constant": "A {}",
+    "site-majority": "Answering {}, which needs only to recognise the site,",
+    "groups": "Taking each client's samples as one cluster",
+}
+
 
 def answer(experiment: Experiment, testing: Testing) -> Answer:
     if not experiment.methods:
@@ -44,7 +50,7 @@ class _Words:
 
     def lead(self) -> str:
         leader = self._leader
-        score = f"{self._score(leader)} {self._sweep.unit.name} on the {self._sweep.split} data"
+        score = f"{self._score(leader)} {self._sweep.unit.name} on {self._sweep.scored_data}"
         if len(self._field) == 1:
             return f"{leader.name} reaches {score}."
         second, tested = self._field[1], self._verdict(self._field[1])
@@ -53,8 +59,9 @@ class _Words:
         return f"{leader.name} and {second.name} are level at the top of the federated methods, with {score}."
 
     def references(self) -> Iterator[str]:
-        if not math.isnan(self._mean(self._experiment.constant)):
-            yield self._beside("A constant predictor", self._experiment.constant)
+        for rule in self._experiment.rules:
+            if not math.isnan(self._mean(rule)):
+                yield self._beside(_SUBJECTS.get(rule.model, "{}").format(rule.name), rule)
         for method in self._experiment.methods:
             if method.algorithm == "local":
                 subject = "Local training, with each client's model on its own patients,"

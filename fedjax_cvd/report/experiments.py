@@ -8,7 +8,7 @@ import pandas as pd
 
 from fedjax_cvd.data.description import ALL_SITES
 from fedjax_cvd.report import choice, plots
-from fedjax_cvd.report.methods import CONSTANT, Method, Scores
+from fedjax_cvd.report.methods import RULE, Method, Scores
 from fedjax_cvd.report.sweep import Sweep
 
 FEW_SITES = 8
@@ -56,12 +56,18 @@ class Experiment:
         return [method for method in self.attempted if method.seeds]
 
     @functools.cached_property
-    def constant(self) -> Method:
-        """The constant predictor on each seed's split."""
-        runs = self.sweep.runs[self.sweep.runs["config"].isin(self.settings.index)]
-        rows = runs[["seed", "baseline"]].drop_duplicates("seed").merge(self.sweep.baselines, on="baseline")
-        scores = Scores(rows.assign(model=CONSTANT), self.sweep.history[:0])
-        return Method("constant predictor", CONSTANT, CONSTANT, self.sweep.split, scores)
+    def rules(self) -> list[Method]:
+        """The simple rules on each seed's split. The first is the main one."""
+        sweep = self.sweep
+        runs = sweep.runs[sweep.runs["config"].isin(self.settings.index)]
+        rows = runs[["seed", "baseline"]].drop_duplicates("seed").merge(sweep.references, on="baseline")
+        scores = Scores(rows, sweep.history[:0])
+        names = sweep.rules or {"constant": "constant predictor"}
+        return [Method(name, RULE, rule, sweep.split, scores) for rule, name in names.items()]
+
+    def level(self, metric: str, split: str | None = None) -> plots.Level:
+        """The main rule's line in a plot."""
+        return plots.Level(self.rules[0].name, self.rules[0].cell(metric, split=split).value)
 
     @functools.cached_property
     def styles(self) -> dict[str, plots.Style]:
@@ -71,7 +77,8 @@ class Experiment:
     def sites(self, split: str) -> list[str]:
         """Where something was scored. A partition may make sites of its own."""
         keys = (key for method in self.methods for key in method.scores.samples)
-        return [site for site in dict.fromkeys(k.site for k in keys if k.split == split) if site != ALL_SITES]
+        sites = dict.fromkeys(key.site for key in keys if key.split == split and key.metric != "loss")
+        return [site for site in sites if site != ALL_SITES]
 
     def method(self, candidate: Any) -> Method:
         sweep, config = self.sweep, candidate.config

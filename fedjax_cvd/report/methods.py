@@ -15,7 +15,7 @@ from fedjax_cvd.report.choice import REFERENCES
 from fedjax_cvd.report.statistics import NO_SAMPLE, Sample
 from fedjax_cvd.report.units import unit_of
 
-CONSTANT = "constant"
+RULE = "rule"
 
 
 class Key(NamedTuple):
@@ -50,7 +50,7 @@ class Scores:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Method:
-    """A method with the settings that it was run with, or the constant predictor.
+    """A method with the settings that it was run with, or a simple rule such as the constant predictor.
 
     Attributes:
         model: Which of its models is scored, as in `metrics.csv`.
@@ -75,7 +75,7 @@ class Method:
 
     @property
     def federated(self) -> bool:
-        return self.algorithm not in (*REFERENCES, CONSTANT)
+        return self.algorithm not in (*REFERENCES, RULE)
 
     @property
     def behind(self) -> bool:
@@ -91,7 +91,7 @@ class Method:
         return self.number(metric, self.sample(metric, site, slice, split))
 
     def number(self, metric: str, sample: Sample) -> Number:
-        fixed = self.algorithm == CONSTANT and sample.sd < 1e-12
+        fixed = self.algorithm == RULE and sample.sd < 1e-12
         return unit_of(metric).number(sample.mean, math.nan if fixed else sample.sd)
 
     def curve(self, metric: str, split: str | None = None) -> Curve:

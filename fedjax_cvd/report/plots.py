@@ -26,6 +26,13 @@ _CONSTANT_STYLE = Style(svg.MUTED, "4 4")
 _FIXED_STYLES = {"central": Style(svg.INK), "central-ssup": Style(svg.INK, "7 3"), "local": Style("#97765a")}
 
 
+class Level(NamedTuple):
+    """A simple rule's score, as a line across a plot. There is none if it is NaN."""
+
+    name: str = ""
+    value: float = math.nan
+
+
 class Series(NamedTuple):
     """A line, with a band of `spread` on each side. It has a gap where `y` is NaN."""
 
@@ -77,12 +84,13 @@ def ticks(low: float, high: float, least_step: float = 0) -> np.ndarray:
 def lines(
     series: Sequence[Series],
     x_title: str,
-    constant: float,
+    level: Level,
     *,
     percent: bool = False,
     x_labels: Sequence[str] = (),
 ) -> Drawing:
     """`x` is a round or, with `x_labels`, a position among those. Some `y` must be finite."""
+    constant = level.value
     if len(series) > _MOST_BANDS:
         series = [one._replace(spread=None) for one in series]
     reach = [
@@ -103,7 +111,7 @@ def lines(
     ]
     keys = {one.name: one.style for one in series}
     if not math.isnan(constant):
-        keys["constant predictor"] = _CONSTANT_STYLE
+        keys[level.name] = _CONSTANT_STYLE
         parts.append(_stroke(x.start, float(y(constant)), x.end, float(y(constant)), _CONSTANT_STYLE))
     parts += [part for one in reversed(series) for part in _line(one, x, y)]
     key, bottom = legend(keys, y.start + 56, WIDTH)
@@ -116,8 +124,9 @@ def band_note(series: Sequence[Series]) -> str:
     return "Means over seeds" + ", with bands of one SD" * (len(series) <= _MOST_BANDS) + "."
 
 
-def dots(rows: Sequence[Dots], constant: float) -> Drawing:
-    """Each seed as a faint dot and their mean as a bar, beside the constant predictor's line."""
+def dots(rows: Sequence[Dots], level: Level) -> Drawing:
+    """Each seed as a faint dot and their mean as a bar, beside a simple rule's line."""
+    constant = level.value
     names = [svg.shortened(row.name, 24) for row in rows]
     x_ticks = _enclosing(np.concatenate([*(row.values for row in rows), [constant]]))
     x = Axis(x_ticks[0], x_ticks[-1], 16 + svg.LETTER * max(map(len, names)), WIDTH - 52)
@@ -140,7 +149,7 @@ def dots(rows: Sequence[Dots], constant: float) -> Drawing:
     if math.isnan(constant):
         return Drawing(WIDTH, bottom + 24, "".join(parts))
     parts.append(_stroke(float(x(constant)), 0, float(x(constant)), bottom, _CONSTANT_STYLE))
-    key, bottom = legend({"constant predictor": _CONSTANT_STYLE}, bottom + 38, WIDTH)
+    key, bottom = legend({level.name: _CONSTANT_STYLE}, bottom + 38, WIDTH)
     return Drawing(WIDTH, bottom, "".join(parts) + key)
 
 

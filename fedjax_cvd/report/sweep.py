@@ -25,7 +25,8 @@ class Sweep:
         settings: For each config, its settings as text. One that does not apply is empty.
         final: The last round's rows of the runs that count. `run` is a position in `runs`.
         history: Their GLOBAL rows of every round, for the metrics that get a curve.
-        split: What is reported: the test data, wherever there is some.
+        split: What is reported: the test data, wherever there is some. A clustering holds nothing out.
+        references: The scores of the simple rules, and `baselines` those of the main one.
     """
 
     def __init__(self, results: Results) -> None:
@@ -53,7 +54,9 @@ class Sweep:
         self.final = part(rows["round"].to_numpy() == scored[place])
         self.history = part((curved & (rows["site"] == ALL_SITES) & (rows["slice"] == "")).to_numpy())
         splits = {*self.final["split"].unique(), *self.baselines["split"].unique()}
-        self.split = next((s for s in ("test", "external", "validation") if s in splits), "test")
+        self.clustering = self.data["task"] == "clustering"
+        held_out = next((s for s in ("test", "external", "validation") if s in splits), "test")
+        self.split = "train" if self.clustering else held_out
 
     @property
     def simulated(self) -> bool:
@@ -63,6 +66,24 @@ class Sweep:
     def data_name(self) -> str:
         name = self.data["name"]
         return name + " (simulated)" * (self.simulated and "simulated" not in name.lower())
+
+    @property
+    def scored_data(self) -> str:
+        return "all samples" if self.clustering else f"the {self.split} data"
+
+    @functools.cached_property
+    def rules(self) -> dict[str, str]:
+        """The plain name of each simple rule, the main one first."""
+        rows = self.baselines[(self.baselines["metric"] == "recall") & (self.baselines["value"] == 1)]
+        answers = {name.removeprefix("label=") for name in rows["slice"] if name.startswith("label=")}
+        names = {
+            "constant": "constant predictor"
+            + "".join(f" (always {a})" for a in answers if len(answers) == 1),
+            "site-majority": "each site's commonest class",
+            "k-means": "k-means on the raw views",
+            "groups": "cluster = group",
+        }
+        return {rule: names.get(rule, rule) for rule in self.references["model"].unique()}
 
     def count(self, status: str) -> int:
         return int((self.runs["status"] == status).sum())

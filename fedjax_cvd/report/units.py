@@ -42,6 +42,13 @@ _UNITS = {
     "dice_per_frame": Unit("Dice per frame"),
     "hausdorff": Unit("Hausdorff distance", "pixels", 2, lower_is_better=True),
     "empty_predictions": Unit("empty predictions", "", 1, lower_is_better=True),
+    "site_mean_accuracy": Unit("mean of the sites' accuracies"),
+    "weighted_f1": Unit("weighted F1"),
+    "cluster_accuracy": Unit("cluster accuracy"),
+    "nmi": Unit("NMI"),
+    "ari": Unit("ARI"),
+    "purity": Unit("purity"),
+    "group_nmi": Unit("NMI with the groups"),
     "loss": Unit("loss", "", 3, lower_is_better=True),
 }
 DRIFTS = ("loss_drift", "parameter_drift")

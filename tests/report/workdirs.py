@@ -85,7 +85,9 @@ def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a
     ]
     files.write_csv(path / "runs.csv", [*results.RUN_COLUMNS, *names], table)
     constant = [
-        ("c", *row) for split in ("test", "validation") for row in _scores(CONSTANT, split, sites, headline)
+        ("c", "constant", *row)
+        for split in ("test", "validation")
+        for row in _scores(CONSTANT, split, sites, headline)
     ]
     files.write_csv(path / "baselines.csv", results.BASELINE_COLUMNS, constant)
     rows = ((run.name, *row) for run in runs for row in _rows(run, sites, headline))

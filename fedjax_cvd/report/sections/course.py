@@ -23,15 +23,16 @@ _TRAINING = {
 def figures(experiment: Experiment) -> list[Figure]:
     split = experiment.sweep.split
     wanted = [
-        (m, split, f"{unit_of(m).title} on the {split} data", "") for m in experiment.sweep.headline[:2]
+        (m, split, f"{unit_of(m).title} on {experiment.sweep.scored_data}", "")
+        for m in experiment.sweep.headline[:2]
     ]
     wanted += [(metric, "train", *words) for metric, words in _TRAINING.items()]
     found = []
     for metric, where, title, note in wanted:
         series = [one for method in experiment.methods for one in _series(experiment, method, metric, where)]
         if any(one.x.size > 1 for one in series):
-            constant = experiment.constant.cell(metric, split=where).value
-            drawing = plots.lines(series, "round", constant, percent=unit_of(metric).symbol == "%")
+            level = experiment.level(metric, where)
+            drawing = plots.lines(series, "round", level, percent=unit_of(metric).symbol == "%")
             found.append(Figure(f"curve-{metric}", title, drawing, note or plots.band_note(series)))
     return found
 

@@ -33,7 +33,7 @@ def skew(sweep: Sweep) -> list[Table]:
     )
     return [
         Table("site-sizes", "Examples at each site", ["site", *splits], sizes),
-        Table("label-skew", title, ["label", *training], shaded(shares), note),
+        *[Table("label-skew", title, ["label", *training], shaded(shares), note)] * bool(shares),
     ]
 
 

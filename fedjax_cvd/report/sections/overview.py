@@ -20,8 +20,11 @@ def tables(sweep: Sweep, candidates: pd.DataFrame, names: Sequence[str]) -> list
         [name, *map(sweep.unit.number, mean, sd), sweep.unit.number(constant)]
         for name, mean, sd, constant in zip(names, means.to_numpy(), sds.to_numpy(), constants, strict=True)
     ]
-    title = f"{sweep.unit.title} on the {sweep.split} data, mean ± SD over seeds"
-    header, note = ["experiment", *methods, "constant predictor"], _caveats(sweep, candidates)
+    title = f"{sweep.unit.title} on {sweep.scored_data}, mean ± SD over seeds"
+    header, note = (
+        ["experiment", *methods, next(iter(sweep.rules.values()), "constant predictor")],
+        _caveats(sweep, candidates),
+    )
     found = [Table("experiments", title, header, rows, note)]
     dealt = [name for name in conditions(sweep) if name not in ("model", "validation", "split")]
     if "central" in methods and len(methods) > 1 and len(sweep.settings[dealt].drop_duplicates()) > 1:

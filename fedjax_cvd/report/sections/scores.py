@@ -34,7 +34,7 @@ def by_site(experiment: Experiment) -> list[Table]:
     """A table for each metric. With one site, only for what the summary lacks."""
     sweep, tables = experiment.sweep, []
     rows = [row for method in experiment.methods for row in (method, *_other_models(method))]
-    rows.append(experiment.constant)
+    rows += experiment.rules
     for split in dict.fromkeys([sweep.split, "external"]):
         sites = experiment.sites(split)
         if len(sites) < 2 and split == sweep.split:
@@ -68,7 +68,7 @@ def cross_site(experiment: Experiment) -> list[Table]:
 
 
 def by_subgroup(experiment: Experiment) -> list[Table]:
-    sweep, rows = experiment.sweep, [*experiment.methods, experiment.constant]
+    sweep, rows = experiment.sweep, [*experiment.methods, *experiment.rules]
     keys = (key for method in experiment.methods for key in method.scores.samples if key.split == sweep.split)
     groups = sorted({key.slice for key in keys if key.slice and not key.slice.startswith("label=")})
     return [

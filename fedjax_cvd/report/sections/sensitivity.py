@@ -100,7 +100,7 @@ def _figure(experiment: Experiment, setting: str, rows: pd.DataFrame) -> list[Fi
         for method, scores in _matrix(rows, "score").iterrows()
     ]
     labels = [value if value == "none" else f"{float(value):.4g}" for value in values]
-    drawing = plots.lines(series, setting, experiment.constant.cell(sweep.metric).value, x_labels=labels)
+    drawing = plots.lines(series, setting, experiment.level(sweep.metric), x_labels=labels)
     return [Figure(_stem(setting), f"{sweep.unit.title} by {setting}", drawing, _note(experiment, rows))]
 
 

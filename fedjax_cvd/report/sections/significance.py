@@ -9,7 +9,7 @@ from fedjax_cvd.report.units import unit_of
 
 
 def p_values(experiment: Experiment, metric: str, testing: Testing) -> dict[frozenset[str], float]:
-    return testing.p_values({m.name: m.sample(metric) for m in (*experiment.methods, experiment.constant)})
+    return testing.p_values({m.name: m.sample(metric) for m in (*experiment.methods, *experiment.rules)})
 
 
 def _p_number(p: float) -> Number:
@@ -18,7 +18,7 @@ def _p_number(p: float) -> Number:
 
 def tables(experiment: Experiment, testing: Testing) -> list[Table]:
     sweep, found = experiment.sweep, []
-    names = [method.name for method in (*experiment.methods, experiment.constant)]
+    names = [method.name for method in (*experiment.methods, *experiment.rules)]
     doubt = (
         "Each seed draws its own test patients from the same data, so the seeds are not fully independent."
         if experiment.condition("split") == "random"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fedjax_cvd.report import choice, plots
 from fedjax_cvd.report.blocks import Cell, Figure, Table, sentences
 from fedjax_cvd.report.experiments import FEW_SITES, Experiment
-from fedjax_cvd.report.methods import CONSTANT, Method
+from fedjax_cvd.report.methods import RULE, Method
 from fedjax_cvd.report.sections.scores import emphasised
 from fedjax_cvd.report.units import unit_of
 
@@ -44,8 +44,8 @@ def figure(experiment: Experiment) -> list[Figure]:
     ]
     if not rows:
         return []
-    drawing = plots.dots(rows, experiment.constant.cell(sweep.metric).value)
-    return [Figure("summary", f"{sweep.unit.title} on the {sweep.split} data: seeds and their mean", drawing)]
+    drawing = plots.dots(rows, experiment.level(sweep.metric))
+    return [Figure("summary", f"{sweep.unit.title} on {sweep.scored_data}: seeds and their mean", drawing)]
 
 
 def _with_site_models(method: Method) -> list[Method]:
@@ -54,7 +54,7 @@ def _with_site_models(method: Method) -> list[Method]:
 
 
 def _table(experiment: Experiment, methods: Sequence[Method], note: str) -> Table:
-    sweep, rows = experiment.sweep, [*methods, experiment.constant]
+    sweep, rows = experiment.sweep, [*methods, *experiment.rules]
     metrics = [*sweep.headline, *["recall"] * (sweep.data["task"] == "binary")]
     columns: dict[str, Sequence[Cell]] = {"method": [method.name for method in rows]}
     for metric in metrics:
@@ -74,7 +74,7 @@ def _table(experiment: Experiment, methods: Sequence[Method], note: str) -> Tabl
         "'local' scores each patient with their own client's model, and 'local: NAME' everyone with that one."
         * any(method.model.startswith("site:") for method in rows),
     )
-    title = f"Scores on all {sweep.split} data, mean ± SD over seeds"
+    title = f"Scores on all {'samples' if sweep.clustering else f'{sweep.split} data'}, mean ± SD over seeds"
     return Table("summary", title, list(columns), list(zip(*columns.values(), strict=True)), notes)
 
 
@@ -84,7 +84,7 @@ def _interval(method: Method) -> str:
 
 
 def _seeds(method: Method) -> str:
-    if method.algorithm == CONSTANT or method.model.startswith("site:"):
+    if method.algorithm == RULE or method.model.startswith("site:"):
         return ""
     remarks = [
         str(method.seeds) + f" of {method.planned}" * (method.seeds < method.planned),

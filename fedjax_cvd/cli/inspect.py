@@ -36,10 +36,12 @@ def described(summary: dict[str, Any]) -> str:
     parts = [
         heading,
         _sizes(summary),
-        _labels(summary),
+        _views(summary) if summary["views"] else "",
+        _labels(summary) if summary["labels"] else "",
         "\n".join(["Skipped:", *skipped]) if skipped else "Nothing was skipped.",
+        "\n".join(summary["notes"]),
     ]
-    return "\n\n".join([*parts, *filter(None, ["\n".join(summary["notes"])])])
+    return "\n\n".join(filter(None, parts))
 
 
 def _sizes(summary: dict[str, Any]) -> str:
@@ -47,9 +49,13 @@ def _sizes(summary: dict[str, Any]) -> str:
     counts = np.array([site["train"] for site in summary["label_counts"].values()], float)
     mixes = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     skews = np.abs(mixes - counts.sum(0) / max(counts.sum(), 1)).sum(1) / 2
-    splits = list(next(iter(summary["sites"].values())))
+    splits = ["train"] if summary["task"] == "clustering" else list(next(iter(summary["sites"].values())))
     rows = [
-        [name, *(f"{n:,}" for n in sizes.values()), f"{skew:.2f}" if sizes["train"] else "-"]
+        [
+            name,
+            *(f"{sizes[split]:,}" for split in splits),
+            f"{skew:.2f}" if sizes["train"] and counts.size else "-",
+        ]
         for (name, sizes), skew in zip(summary["sites"].items(), skews, strict=True)
     ]
     total = [
@@ -58,6 +64,12 @@ def _sizes(summary: dict[str, Any]) -> str:
         "",
     ]
     return _table([["site", *splits, "label skew (0-1)"], *rows, total])
+
+
+def _views(summary: dict[str, Any]) -> str:
+    views = zip(summary["view_names"], summary["views"], summary["view_ranges"], strict=True)
+    rows = [[name, f"{width:,}", f"{low:.5g}", f"{high:.5g}"] for name, width, (low, high) in views]
+    return _table([["view", "features", "lowest", "highest"], *rows])
 
 
 def _labels(summary: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fedjax_cvd.data import splits, storage
 from fedjax_cvd.data.description import RECORD_COLUMNS, Description, TaskName
+from fedjax_cvd.data.views import numbered
 from fedjax_cvd.errors import UserError, unknown
 
 MAX_CLASSES = 10_000
@@ -16,21 +17,32 @@ _NARROW_TYPES = (np.float16, np.float32, np.int8, np.uint8, np.int16, np.uint16)
 
 def describe(
     inputs: ArrayLike,
-    targets: ArrayLike,
+    targets: ArrayLike | None,
     sites: ArrayLike | None,
     split: ArrayLike | None,
     labels: Sequence[str] | None,
     task: TaskName | None,
     patients: ArrayLike | None,
     attributes: Mapping[str, ArrayLike],
+    views: Sequence[int] | None,
 ) -> tuple[Description, dict[str, np.ndarray], dict[str, Any]]:
     """The description, arrays and records for `Federation.from_arrays`, which documents the arguments."""
     arrays = {"inputs": _checked_inputs(inputs)}
     count = len(arrays["inputs"])
-    task, names, arrays["targets"] = _checked_targets(_per_example("targets", targets, count), labels, task)
+    widths: tuple[int, ...] = ()
+    if views is not None or task == "clustering":
+        widths = _checked_views(views, arrays["inputs"], task)
+        names, arrays["targets"] = _clustering_targets(targets, labels, count)
+        task, split = "clustering", np.full(count, "train") if split is None else split
+    elif targets is None:
+        raise UserError("targets are missing. Only multi-view data, made with views=, can do without.")
+    else:
+        task, names, arrays["targets"] = _checked_targets(
+            _per_example("targets", targets, count), labels, task
+        )
     if joined := [name for name in names if ";" in name]:
         raise UserError(f"The label {joined[0]!r} holds ';', which separates labels in records. Rename it.")
-    label_names = np.array(names, object)
+    label_names = np.array(names or [""], object)
     if task == "segmentation":
         if arrays["inputs"].shape[:-1] != arrays["targets"].shape:
             raise UserError(f"Masks {arrays['targets'].shape} do not fit inputs {arrays['inputs'].shape}.")
@@ -57,7 +69,9 @@ def describe(
         task=task,
         labels=names,
         sites=tuple(dict.fromkeys(site.tolist())),
-        scaling="standard" if arrays["inputs"].ndim == 2 else "none",
+        preprocessing={"view_names": numbered(widths)} if widths else {},
+        views=widths,
+        scaling="standard" if arrays["inputs"].ndim == 2 and not widths else "none",
     )
     return description, arrays, records
 
@@ -112,6 +126,36 @@ def _checked_inputs(inputs: ArrayLike) -> np.ndarray:
                 f"inputs[{rows.start + np.argwhere(bad)[0, 0]}] is not finite. Mend or remove it."
             )
     return array
+
+
+def _checked_views(views: Sequence[int] | None, inputs: np.ndarray, task: TaskName | None) -> tuple[int, ...]:
+    if task not in (None, "clustering"):
+        raise UserError(f"views= makes data for clustering, not for a {task} task. Leave out one of them.")
+    widths = np.asarray(() if views is None else views)
+    whole = widths.ndim == 1 and widths.dtype.kind in "iu" and (widths > 0).all()
+    if not whole or inputs.shape[1:] != (widths.sum(),):
+        raise UserError(
+            f"views= must list the widths of views that lie side by side in inputs of shape (N, features). "
+            f"{views} does not fit {inputs.shape}."
+        )
+    if (missing := np.isnan(inputs.max(1))).any():
+        raise UserError(
+            f"inputs[{missing.argmax()}] has a missing value. Fill it in, or remove that example."
+        )
+    return tuple(widths.tolist())
+
+
+def _clustering_targets(
+    targets: ArrayLike | None, labels: Sequence[str] | None, count: int
+) -> tuple[tuple[str, ...], np.ndarray]:
+    if targets is None:
+        if labels is not None and len(labels):
+            raise UserError("labels name the classes of targets, and there are none. Give both or neither.")
+        return (), np.full(count, -1, np.int32)
+    _, names, numbers = _checked_targets(_per_example("targets", targets, count), labels, None)
+    if numbers.ndim != 1:
+        raise UserError(f"For clustering, targets must be one class per example, not shape {numbers.shape}.")
+    return names, numbers
 
 
 def _checked_targets(

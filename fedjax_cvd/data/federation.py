@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from fedjax_cvd import files
 from fedjax_cvd.data import arrays as user_arrays
 from fedjax_cvd.data import storage
+from fedjax_cvd.data import views as multiple_views
 from fedjax_cvd.data.description import SPLITS, Description, TaskName
 from fedjax_cvd.errors import UserError
 
@@ -39,7 +40,7 @@ class Federation:
     def from_arrays(
         cls,
         inputs: ArrayLike,
-        targets: ArrayLike,
+        targets: ArrayLike | None = None,
         sites: ArrayLike | None = None,
         *,
         split: ArrayLike | None = None,
@@ -47,6 +48,7 @@ class Federation:
         task: TaskName | None = None,
         patients: ArrayLike | None = None,
         attributes: Mapping[str, ArrayLike] | None = None,
+        views: Sequence[int] | None = None,
         name: str = "arrays",
         simulated: bool = False,
     ) -> "Federation":
@@ -64,11 +66,13 @@ class Federation:
             task: By default, what the shape of `targets` implies.
             patients: Each example's patient. By default every example has its own.
             attributes: More record columns, such as `age` and `sex`.
+            views: The widths of views that lie side by side in `(N, features)` inputs. The task is then
+                `clustering`: `targets` may be left out, and nothing is held out or, by default, scaled.
             name: Heads every result.
             simulated: Marks every result as simulated.
         """
         description, arrays, records = user_arrays.describe(
-            inputs, targets, sites, split, labels, task, patients, attributes or {}
+            inputs, targets, sites, split, labels, task, patients, attributes or {}, views
         )
         description = dataclasses.replace(description, name=name, simulated=simulated)
         columns = storage.checked_records(description, records, len(arrays["inputs"]))
@@ -119,12 +123,15 @@ class Federation:
             masks = {split: here & (self.split_numbers == SPLITS.index(split)) for split in splits}
             sizes[site] = {split: int(mask.sum()) for split, mask in masks.items()}
             counts[site] = {split: self.label_bits[mask].sum(0).tolist() for split, mask in masks.items()}
-        return dataclasses.asdict(self.description) | {
+        summary = dataclasses.asdict(self.description) | {
             "sites": sizes,
             "label_counts": counts,
             "input_shape": list(self.arrays["inputs"].shape[1:]),
             "fingerprint": self.fingerprint,
         }
+        if self.description.views:
+            summary |= multiple_views.summary(self.description, self.arrays["inputs"])
+        return summary
 
     def save(self, out: str | os.PathLike[str]) -> "Federation":
         """Writes a prepared federation that the commands can use, and opens it."""

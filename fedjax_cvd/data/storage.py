@@ -165,6 +165,8 @@ def checked_records(description: Description, records: Records, rows: int) -> di
         raise UserError(
             f"A site's name cannot be empty, or {ALL_SITES}, which stands for all sites. Rename it."
         )
+    if description.task == "clustering" and set(columns["split"]) - {"train"}:
+        raise UserError("Clustering holds nothing out, so every example's split must be train.")
     if len(set(description.labels)) != len(description.labels):
         raise UserError(f"Label names repeat: {', '.join(description.labels)}.")
     return columns
@@ -188,7 +190,8 @@ def fingerprint(
 ) -> str:
     """A digest of the content alone: the same files give the same one on any day and in any folder."""
     meaning = [description.task, description.labels, description.sites, description.scaling, digests]
-    digest = hashlib.sha256(json.dumps([*meaning, description.simulated], sort_keys=True).encode())
+    meaning += [description.simulated, *description.views]
+    digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode())
     for name, column in records.items():
         digest.update("\0".join([name, *column, ""]).encode())
     return digest.hexdigest()[:32]

@@ -2,6 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy.stats import ks_2samp
 
 from fedjax_cvd import settings
 from fedjax_cvd.data import Federation
@@ -118,6 +119,7 @@ def test_settings_are_declared():
     assert defaults == {
         "dirichlet.alpha": 0.5,
         "dirichlet.reuse": False,
+        "dirichlet-by-class.alpha": 0.5,
         "label-clusters.clusters": 10,
         "label-clusters.shards_per_client": 8,
         "biomarker.column": "serum_creatinine",
@@ -298,3 +300,68 @@ def test_partial_labels_says_what_it_needs():
     ):
         with pytest.raises(UserError, match=message):
             deal("partial-labels", pool, clients)
+
+
+def unsplit(targets, rows=None):
+    rows = np.arange(rows or len(targets))
+    return Pool(Federation.from_arrays(np.zeros((len(rows), 2)), targets, views=(1, 1)), rows, rows)
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 0.1, 0.5, 10, 1e5])
+@pytest.mark.parametrize("seed", range(4))
+def test_dirichlet_by_class_deals_every_row_once_and_passes_over_full_clients(alpha, seed):
+    rng = np.random.default_rng(seed)
+    targets, clients = rng.integers(10, size=rng.integers(300, 900)), int(rng.integers(1, 8))
+    shares = deal("dirichlet-by-class", unsplit(targets), clients, seed, alpha=alpha)
+    assert sorted(np.concatenate(shares.train)) == list(range(len(targets)))
+    assert len(shares.train) == clients and min(sizes(shares)) >= 10
+    for rows in shares.train:
+        assert (np.diff(rows) > 0).all()
+        assert (targets[rows] < targets[rows].max()).sum() < len(targets) / clients
+
+
+@pytest.mark.parametrize("alpha", [0.5, 10])
+def test_dirichlet_by_class_is_distributed_as_the_published_recipe(alpha):
+    def recipe(rng):
+        counts = np.zeros((4, 6), int)
+        while counts.sum(1).min() < 10:
+            counts[:] = 0
+            for number in range(6):
+                odds = rng.dirichlet([alpha] * 4) * (counts.sum(1) < 600 / 4)
+                cuts = (np.cumsum(odds / odds.sum()) * 100).astype(int)[:-1]
+                counts[:, number] = [len(part) for part in np.split(np.arange(100), cuts)]
+        return counts
+
+    pool = unsplit(np.arange(600) % 6)
+    deals = [deal("dirichlet-by-class", pool, 4, seed, alpha=alpha) for seed in range(300)]
+    ours = np.array([[np.bincount(rows % 6, minlength=6) for rows in shares.train] for shares in deals])
+    theirs = np.array([recipe(np.random.default_rng(1000 + seed)) for seed in range(300)])
+    for statistic in (lambda c: c[:, :, 0].max(1), lambda c: c[:, :, 5].max(1), lambda c: c.sum(2).std(1)):
+        assert ks_2samp(statistic(ours), statistic(theirs), method="asymp").pvalue > 0.001
+
+
+def test_dirichlet_by_class_runs_from_whole_classes_to_even_shares():
+    pool = unsplit(np.repeat(np.arange(10), 100))
+    even, whole = (deal("dirichlet-by-class", pool, 5, alpha=alpha) for alpha in (1e5, 1e-3))
+    assert np.abs(class_shares(pool, even) - 0.1).max() < 0.011
+    assert np.max([np.bincount(rows // 100, minlength=10) for rows in whole.train], 0).mean() > 97
+    assert np.ptp(even.train[0][even.train[0] < 100]) > 50  # A class is shuffled before it is cut.
+
+
+def test_dirichlet_by_class_takes_multilabel_data():
+    pool = table(targets=np.random.default_rng(0).random((500, 5)) < 0.3)
+    assert sorted(np.concatenate(deal("dirichlet-by-class", pool, 4).train)) == pool.train.tolist()
+
+
+@pytest.mark.parametrize(
+    ("clients", "message"), [(21, "200 are too few for 21"), (10, "1,000 tries.*dirichlet-by-class.alpha")]
+)
+def test_dirichlet_by_class_says_when_clients_cannot_be_filled(clients, message):
+    with pytest.raises(UserError, match=message):
+        deal("dirichlet-by-class", unsplit(np.arange(200) % 2), clients, alpha=1e-3)
+
+
+@pytest.mark.parametrize("name", ["dirichlet", "dirichlet-by-class", "label-clusters"])
+def test_label_skew_refuses_unlabelled_data(name):
+    with pytest.raises(UserError, match=f"--partition={name} needs a class .* has no labels"):
+        deal(name, unsplit(None, 200), 2)

@@ -77,8 +77,8 @@ def dirichlet_by_class(
             break
     else:
         raise UserError(
-            f"In {tries:,} tries, dirichlet-by-class with alpha {alpha:g} never gave each of {count:,} clients "
-            f"{FEWEST_EXAMPLES} examples. Lower --clients, or raise --set=dirichlet-by-class.alpha."
+            f"In {tries:,} tries, dirichlet-by-class with alpha {alpha:g} never gave each of {count:,} "
+            f"clients {FEWEST_EXAMPLES} examples. Lower --clients, or raise --set=dirichlet-by-class.alpha."
         )
     rows = np.concatenate([rng.permutation(members) for members in grouped(pool.train, classes, len(supply))])
     takers = np.repeat(np.tile(np.arange(count), len(supply)), taken.T.ravel())

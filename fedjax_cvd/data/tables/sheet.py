@@ -6,13 +6,13 @@ import dataclasses
 import difflib
 import functools
 import itertools
+import operator
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from fedjax_cvd.data.tables import delimited, limits, workbook
 from fedjax_cvd.data.tables.delimited import Row
@@ -24,6 +24,7 @@ _HEAD_ROWS = 100
 _BLOCK_CELLS = 50_000
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"
 _UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")  # As pandas and R write a nameless column back.
+_VALUE = re.compile(r"[-+−]?([\d.,]+(e[-+]?\d+)?|inf)|nan?|#?n/a|null|\?|", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
@@ -76,27 +77,25 @@ class Sheet:
         return names
 
 
-def read_sheet(path: Path) -> pd.DataFrame:
-    """A small CSV, TSV or xlsx table as stripped text, `""` where empty, indexed by line number.
-
-    Titles above the header, empty rows and nameless empty columns are left out. A nameless column that has
-    values, such as a saved index, is called `column N`.
-    """
-    sheet = open_sheet(path)
-    columns = {name: list(map(tidy, sheet.cells(name))) for name in sheet.columns}
-    return pd.DataFrame(columns, index=sheet.lines, dtype=object)
-
-
 def open_sheet(
-    path: Path, *, tab: str | None = None, expected: Collection[str] = (), default_header: Sequence[str] = ()
+    path: Path,
+    *,
+    tab: str | None = None,
+    expected: Collection[str] = (),
+    default_header: Sequence[str] = (),
+    header_optional: bool = False,
 ) -> Sheet:
     """Reads a table of any allowed size.
+
+    Titles above the header, empty rows and nameless empty columns are left out.
 
     Args:
         path: The file. Its content, not its extension, tells its format.
         tab: The sheet to read, if the file is a workbook.
         expected: Column names by which to tell the table from a workbook's other sheets.
         default_header: The names for a table that starts with numbers.
+        header_optional: The table may be a bare matrix, even with spaces between its numbers. Its columns
+            are then called `1`, `2` and so on.
     """
     notes, separator, length = [], "", 0
     if _is_workbook(path):
@@ -114,7 +113,18 @@ def open_sheet(
         head = _head(path, rows)
         if not head:
             raise UserError(f"{path} is empty. Export the table again.")
+        if header_optional and separator and all(map(_is_spaced, head)):
+            head, rows = list(map(_cut_at_spaces, head)), map(_cut_at_spaces, rows)
+            limits.check(path, len(head[0][1]), limits.COLUMNS, "columns")
         at = _header_position(head)
+        if header_optional and _has_no_words(head[at]):
+            line, cells = head[at]
+            if _counts_columns(cells):
+                notes.append(f"{path.name}: row {line} numbers the columns, so it was read as the header.")
+            else:
+                notes.append(f"{path.name} has no header, so row {line} was read as data.")
+                width = max(at for _, cells in head for at, cell in enumerate(cells, 1) if tidy(cell))
+                head.insert(at, (line, [str(number + 1) for number in range(width)]))
         if default_header and _is_numeric(head[at]):
             at = next(at for at, row in enumerate(head) if _is_numeric(row))
             head.insert(at, (head[at][0], list(default_header[: len(head[at][1])])))
@@ -228,6 +238,24 @@ def _is_numeric(row: Row) -> bool:
     return numbers > max(2, sum(bool(tidy(cell)) for cell in row[1]) / 2)
 
 
+def _has_no_words(row: Row) -> bool:
+    return all(_VALUE.fullmatch(tidy(cell)) for cell in row[1])
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """Whether this is the `0,1,2` that pandas writes above a bare matrix, perhaps after an index."""
+    texts = list(itertools.dropwhile(operator.not_, map(tidy, cells)))
+    return len(cells) > 1 and texts == list(map(str, range(len(texts))))
+
+
+def _is_spaced(row: Row) -> bool:
+    return len(row[1]) == 1 and len(row[1][0].split()) > 1 and _has_no_words(_cut_at_spaces(row))
+
+
+def _cut_at_spaces(row: Row) -> Row:
+    return row[0], ",".join(row[1]).split()
+
+
 def _names(path: Path, header: Row) -> tuple[list[str], list[str]]:
     """Every column's name up to the last named one, and those names that are made up."""
     line, cells = header
@@ -249,7 +277,7 @@ def _aligned(path: Path, rows: Iterable[Row], header: Row, width: int, strict: b
     last: Row = (0, [])
     for last in rows:
         line, cells = last
-        if cells == header[1]:  # Files that were joined repeat their header.
+        if cells == header[1] and not _has_no_words(header):  # Joined files repeat their header.
             continue
         if len(cells) != width:
             if any(map(tidy, cells[width:])) or (strict and len(cells) < width):

@@ -4,25 +4,42 @@ import zipfile
 import pytest
 
 from fedjax_cvd.data.tables import limits
-from fedjax_cvd.data.tables.sheet import open_sheet, read_sheet
+from fedjax_cvd.data.tables.sheet import open_sheet, tidy
 from fedjax_cvd.errors import UserError
 from tests.data.tables.saving import write_workbook
 
 ROWS = [["a", "b"], [1, 2], [3, 4]]
 
 
+def rows_of(sheet):
+    return [list(map(tidy, row)) for row in zip(*map(sheet.cells, sheet.columns), strict=True)]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["1,2,3", "0,1,2", "1,2,3"],
+        ["0,1,2", "1,2,3", "0,1,2", "1,2,3"],
+        ["  1  2 3", "0 1 2", "1 2 3 "],
+        ["A title", "1;2;3", "0;1;2", "1;2;3"],
+        ["a,b,c", "1,2,3", "0,1,2", "1,2,3"],
+    ],
+)
+def test_a_bare_matrix_loses_no_row(write, lines):
+    sheet = open_sheet(write(*lines), header_optional=True)
+    assert rows_of(sheet) == [list("123"), list("012"), list("123")]
+
+
 def test_rows_keep_their_line_numbers(write):
-    frame = read_sheet(write("sep=;", "Export", "", "a;b;c", '1;"two\nlines"; x ', ";;", "a;b;c", "2;;y"))
-    assert frame.to_dict("index") == {
-        5: {"a": "1", "b": "two\nlines", "c": "x"},
-        9: {"a": "2", "b": "", "c": "y"},
-    }
+    sheet = open_sheet(write("sep=;", "Export", "", "a;b;c", '1;"two\nlines"; x ', ";;", "a;b;c", "2;;y"))
+    assert (list(sheet.columns), sheet.lines.tolist()) == (["a", "b", "c"], [5, 9])
+    assert rows_of(sheet) == [["1", "two\nlines", "x"], ["2", "", "y"]]
 
 
 def test_workbook_cells_become_plain_text(tmp_path):
     rows = [["n", "when", "ok"], [2.0, datetime.datetime(2020, 1, 2), True], [0.25]]
-    frame = read_sheet(write_workbook(tmp_path / "book.csv", {"only": rows}))
-    assert frame.to_numpy().tolist() == [["2", "2020-01-02", "True"], ["0.25", "", ""]]
+    sheet = open_sheet(write_workbook(tmp_path / "book.csv", {"only": rows}))
+    assert rows_of(sheet) == [["2", "2020-01-02", "True"], ["0.25", "", ""]]
 
 
 def test_the_sheet_with_the_expected_column_is_chosen(tmp_path):

@@ -25,6 +25,8 @@ _HOMES = {
     "register_optimizer": "plugins",
     "About": "settings",
     "Algorithm": "algos.contract",
+    "Exchange": "algos.contract",
+    "Stage": "algos.contract",
     "Traits": "algos.contract",
     "Model": "models.network",
     "Change": "algos.changes",

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import math
+import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -133,6 +134,16 @@ def build(name: str, input_shape: Shape, outputs: int, precision: str, options: 
     """The registered model `name`, with its own settings in `options`."""
     factory = MODELS[name]
     try:
-        return Network(factory(input_shape, outputs, **options), input_shape, precision)
+        module = factory(input_shape, outputs, **options)
     except UserError as error:
         raise UserError(f"The model {name} does not suit this data: {error}. Choose another.") from error
+    if not isinstance(module, nn.Module):
+        if not isinstance(module, types.FunctionType | functools.partial):
+            raise UserError(
+                f"The function registered as {name} must return a Linen module or, for NNX, a function of "
+                "`rngs` that makes one, such as `lambda rngs: nnx.Linear(4, outputs, rngs=rngs)`."
+            )
+        from fedjax_cvd.models.from_nnx import FromNnx  # NNX is slow to import.
+
+        module = FromNnx(module)
+    return Network(module, input_shape, precision)

@@ -14,7 +14,7 @@ from fedjax_cvd.models.network import Tensors
 _FILE = "model.safetensors"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
-_UNUSED = re.compile(r"(head\.fc|classifier|logits\.conv3d)\.(weight|bias)|.*\.num_batches_tracked")
+_UNUSED = re.compile(r"(fc|head\.fc|classifier|logits\.conv3d)\.(weight|bias)|.*\.num_batches_tracked")
 _WRAPPERS = {"params", "batch_stats", "frozen", "trunk"}  # Parts of our paths that no file has.
 _REMEDY = "Give weights of this model and size, with the names that its manual lists."
 

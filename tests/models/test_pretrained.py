@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import skimage
 
 import fedjax_cvd as fc
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models import MODELS, timm_weights
-from fedjax_cvd.models.backbone import Backbone, Pretrained
+from fedjax_cvd.models.backbone import Backbone, Pretrained, Size
 from fedjax_cvd.models.layers import BatchNorm, Conv, Dense
 from fedjax_cvd.models.network import Network, build
+from fedjax_cvd.models.ops.pool import max_pool
 from fedjax_cvd.sweep.saved import SavedRun
 
 safetensors = pytest.importorskip("safetensors.numpy")
@@ -139,6 +141,26 @@ def test_a_sweep_starts_from_the_weights_and_needs_them_for_nothing_else(tmp_pat
     assert not np.allclose(first["classifier"]["kernel"], second["classifier"]["kernel"], atol=1e-3)
 
 
+class ResNet18(Backbone):
+    @nn.compact
+    def __call__(self, x, mask, train):
+        def unit(x, conv, norm, *geometry):
+            return BatchNorm(name=norm)(Conv(*geometry, name=conv)(x), mask, train)
+
+        x = max_pool(nn.relu(unit(self.prepared(x), "conv1", "bn1", 64, 7, 2)), 3, 2, 1)
+        for stage, block in np.ndindex(4, 2):
+            name, width, stride = f"layer{stage + 1}.{block}", 64 << stage, 2 if stage and not block else 1
+            y = nn.relu(unit(x, f"{name}.conv1", f"{name}.bn1", width, 3, stride))
+            if stride > 1:
+                x = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", width, 1, stride)
+            x = nn.relu(x + unit(y, f"{name}.conv2", f"{name}.bn2", width, 3))
+        return Dense(self.outputs, name="fc")(x.mean((1, 2)))
+
+
+def resnet18(input_shape, outputs, *, pretrained: Pretrained = None, size: Size = None):
+    return ResNet18(outputs, size, pretrained)
+
+
 class TorchModels:
     """timm's networks as functions of a state dict. A tensor that it lacks is drawn at random."""
 
@@ -191,15 +213,26 @@ class TorchModels:
                 x = x + dense(y, f"{name}.mlp.fc2", width)
         return self.linear(self.layer_norm(x.mean((2, 3)), "head.norm"), "head.fc", 1000)
 
-    def mobilenet(self, x):
-        def unit(x, conv, norm, width, window=1, stride=1, groups=1):
-            x = self.conv(x, conv, width, window, stride, window // 2, groups, bias=False)
-            # Statistics that fit, or the images would soon look alike.
-            mean = self.state.setdefault(f"{norm}.running_mean", x.mean((0, 2, 3)).numpy())
-            variance = self.state.setdefault(f"{norm}.running_var", x.var((0, 2, 3)).numpy())
-            return self.f.batch_norm(x, *map(self.torch.tensor, (mean, variance)), *self.affine(norm, width))
+    def unit(self, x, conv, norm, width, window=1, stride=1, groups=1):
+        x = self.conv(x, conv, width, window, stride, window // 2, groups, bias=False)
+        # Statistics that fit, or the images would soon look alike.
+        mean = self.state.setdefault(f"{norm}.running_mean", x.mean((0, 2, 3)).numpy())
+        variance = self.state.setdefault(f"{norm}.running_var", x.var((0, 2, 3)).numpy())
+        return self.f.batch_norm(x, *map(self.torch.tensor, (mean, variance)), *self.affine(norm, width))
 
-        relu6 = self.f.relu6
+    def resnet18(self, x):
+        x = self.f.max_pool2d(self.unit(x, "conv1", "bn1", 64, 7, 2).relu(), 3, 2, 1)
+        for stage, width in enumerate((64, 128, 256, 512), 1):
+            for name in (f"layer{stage}.0", f"layer{stage}.1"):
+                stride = width // x.shape[1]
+                y = self.unit(x, f"{name}.conv1", f"{name}.bn1", width, 3, stride).relu()
+                if stride > 1:
+                    x = self.unit(x, f"{name}.downsample.0", f"{name}.downsample.1", width, 1, stride)
+                x = (x + self.unit(y, f"{name}.conv2", f"{name}.bn2", width, 3)).relu()
+        return self.linear(x.mean((2, 3)), "fc", 1000)
+
+    def mobilenet(self, x):
+        unit, relu6 = self.unit, self.f.relu6
         x = relu6(unit(x, "conv_stem", "bn1", 32, 3, 2))
         x = relu6(unit(x, "blocks.0.0.conv_dw", "blocks.0.0.bn1", 32, 3, 1, 32))
         x = unit(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2", 16)
@@ -253,11 +286,32 @@ def test_mobilenet_with_random_weights_matches_pytorch(tmp_path):
     assert_same_logits("mobilenetv2", tmp_path, peer.state, images, 70, expected)
 
 
-@pytest.mark.slow
-def test_mobilenet_with_the_published_weights_matches_pytorch():
-    name, peer, images = "timm/mobilenetv2_100.ra_in1k", TorchModels(), random_images(3)
+def published(name):
     try:
-        peer.state = safetensors.load_file(hub.hf_hub_download(name, "model.safetensors"))
+        return TorchModels(safetensors.load_file(hub.hf_hub_download(name, "model.safetensors")))
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
+
+
+@pytest.mark.slow
+def test_mobilenet_with_the_published_weights_matches_pytorch():
+    name, images = "timm/mobilenetv2_100.ra_in1k", random_images(3)
+    peer = published(name)
     assert_same_logits("mobilenetv2", name, peer.state, images, 96, peer.mobilenet(peer.prepared(images, 96)))
+
+
+@pytest.mark.slow
+def test_resnet_with_the_published_weights_matches_pytorch_and_names_photographs(monkeypatch):
+    monkeypatch.setattr(MODELS, "_added", {"resnet18": resnet18})
+    name, photographs = "timm/resnet18.a1_in1k", (skimage.data.chelsea(), skimage.data.coffee())
+    images = np.float32([2 * skimage.transform.resize(image, (160, 160)) - 1 for image in photographs])
+    peer = published(name)
+    expected = peer.resnet18(peer.prepared(images, 224))
+    cat, cup = expected.argmax(1).tolist()
+    assert cat in range(281, 286) and cup in (967, 968)  # ImageNet's house cats; espresso and cup.
+    assert_same_logits("resnet18", name, peer.state, images, 224, expected)
+
+    network = build("resnet18", images.shape[1:], 8, "float32", {"pretrained": name})
+    params = jax.jit(network.init)(jax.random.key(0), network.pretrained_weights()).params
+    assert params["fc"]["kernel"].shape == (512, 8)
+    np.testing.assert_array_equal(params["layer4.1.bn2"]["scale"], peer.state["layer4.1.bn2.weight"])

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from fedjax_cvd.models.ops import depthwise, group_norm
+from fedjax_cvd.models.ops import depthwise, group_norm, patches
 from tests.models.ops.test_fast_paths import assert_same, check_conv, normal
 
 
@@ -40,7 +40,8 @@ def test_depthwise_convolution_of_random_geometry(seed):
 
 
 def test_convolution_by_patches():
-    check_conv((5, 8), (3, 2), (3, 33), (1, 1), ((1, 1), (2, 0)))
+    assert patches.suits((3, 2, 3, 9))
+    check_conv((5, 8), (3, 2), (3, 9), (1, 1), ((1, 1), (2, 0)))
 
 
 def test_pooled_group_norm_with_ties_and_negative_scales():

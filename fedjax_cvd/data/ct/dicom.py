@@ -23,14 +23,14 @@ class Frame(NamedTuple):
     """An axial CT image.
 
     Attributes:
-        index: Its place in a file of several, or None.
+        number: Its place in a file of several, or None.
         series: Equal for images that can be stacked.
         level: Its height in the patient, in millimetres.
         directions: Where its rows and its columns are counted to, as (left, back, head) vectors.
     """
 
     file: Path
-    index: int | None
+    number: int | None
     series: tuple[Any, ...]
     level: float
     directions: np.ndarray
@@ -121,7 +121,7 @@ def open_pixels(path: Path) -> Any:
 def hounsfield(dataset: Any, frame: Frame) -> np.ndarray:
     """The image as the file lays it out. MONOCHROME1 inverts only its display, so changes nothing here."""
     with decoding(frame.file, "DICOM file"):
-        pixels = import_extra("pydicom.pixels", "ct").pixel_array(dataset, index=frame.index)
+        pixels = import_extra("pydicom.pixels", "ct").pixel_array(dataset, index=frame.number)
         values = pixels.astype(np.float32) * np.float32(frame.slope) + np.float32(frame.intercept)
         if (padding := dataset.get("PixelPaddingValue")) is not None:
             limit = dataset.get("PixelPaddingRangeLimit")

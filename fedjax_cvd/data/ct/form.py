@@ -65,7 +65,8 @@ class Form:
             plane = scan.slice_at(at)
             if not np.isfinite(plane).all():
                 raise Unreadable(f"{origin} holds values that are not finite.", "not in Hounsfield units")
-            air, densest = max(air, np.mean((plane > -1100) & (plane < -600))), max(densest, plane.max())
+            air = max(air, float(np.mean((plane > -1100) & (plane < -600))))
+            densest = max(densest, plane.max())
             planes[at] = stored(self._square(plane.clip(AIR, DENSEST), scan.spacing))
         if air < 0.01 or densest < -300:
             raise Unreadable(

@@ -82,7 +82,7 @@ def read(
         skipped=dict(account.skipped),
         notes=(*notes, *account.notes()),
     )
-    records = {
+    records: dict[str, Sequence[str] | np.ndarray] = {
         "site": sites,
         "record": [entry.record for entry in kept],
         "patient": patients,
@@ -114,6 +114,8 @@ def _list(
                 "patient", "(see --patient_column), which keeps each person on one side of the split"
             )
         attributes = origins.read_attributes(sheet)
+        if not any(row.label for row in rows):
+            raise UserError(f"{path} has no row with a label. Fill in the labels, or check --label.")
         notes += sheet.notes
         for at, row in enumerate(rows):
             place = f"row {sheet.lines[at]} of {path.name}" + f" ({site})" * (len(sources) > 1)

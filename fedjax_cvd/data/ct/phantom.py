@@ -158,7 +158,7 @@ def _reading(scans: Sequence[_Scan], form: Form) -> Reading:
         scaling="lung-window",
         simulated=True,
     )
-    records = {
+    records: storage.Records = {
         "site": sites,
         "record": [f"{patient}-{scan.visit + 1}" for patient, scan in zip(patients, scans, strict=True)],
         "patient": patients,

@@ -86,7 +86,7 @@ def _without_copies(frames: Sequence[Frame], values: Callable[[Frame], np.ndarra
 def _even_step(origin: Path, stack: Sequence[Frame]) -> float:
     steps = np.diff([frame.level for frame in stack])
     if steps.max() > _UNEVEN * steps.min():
-        at = steps.argmax()
+        at = int(steps.argmax())
         raise Unreadable(
             f"{origin} lacks slices or is unevenly spaced: {stack[at].file.name} and "
             f"{stack[at + 1].file.name} are {steps[at]:.3g} mm apart, and others {steps.min():.3g} mm.",

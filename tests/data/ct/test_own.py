@@ -43,6 +43,7 @@ def test_the_tables_split_age_and_sex_are_kept(tmp_path):
 @pytest.mark.parametrize(
     ("header", "rows", "problem"),
     [
+        ("path,patient,label", ["a.nii,1,", "b.nii,2,NA"], "no row with a label"),
         ("path,label", ["a.nii,x", "b.nii,y"], "no column 'patient'"),
         (
             "path,patient,label,split",

@@ -106,7 +106,8 @@ class Network:
             return {}
         shapes = traverse_util.flatten_dict(jax.eval_shape(self._variables, jax.random.key(0)))
         head = traverse_util.flatten_dict({"params": self.head()})
-        return {path: shape for path, shape in shapes.items() if not head.get(path)}
+        part = getattr(self.module, "pretrained_part", None)  # The one submodule that is read, if not all.
+        return {path: x for path, x in shapes.items() if not head.get(path) and part in (None, path[1])}
 
     def pretrained_weights(self) -> Tensors:
         """Host arrays of `pretrained_shapes`. Only this reads a file or downloads one."""

@@ -139,6 +139,8 @@ def _setting(name: str, hint: Any, default: Any) -> Setting:
         hint, listed = typing.get_args(hint)[0], True
     choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
     kind = str if choices else hint
+    if optional and "none" in choices:
+        raise UserError(f"The setting {name!r} cannot take both None and 'none', which are written alike.")
     if kind not in (float, int, bool, str):
         raise UserError(f"The setting {name!r} must be annotated as a float, int, bool or str, not {hint}.")
     return Setting(name, kind, default, about, choices, listed, optional)

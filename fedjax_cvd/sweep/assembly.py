@@ -49,7 +49,7 @@ def dealing_of(run: RunConfig) -> Dealing:
         clients=options.clients,
         pooled=traits_of(ALGORITHMS[run.config.algorithm]).pooled,
         split=options.split,
-        scaling=options.scaling,
+        scaling=None if options.scaling == "auto" else options.scaling,
         balance=options.balance,
         keep_real=run.config.owned(options.balance).get("keep_real", True),
         **{name: getattr(options, name) for name in DEALT},
@@ -79,7 +79,7 @@ def phases_of(
         if options.public_epochs:
             found.insert(0, public_pretraining(alone, options.public_epochs))
         if options.balance not in balancing.METHODS:
-            scaling = options.scaling or description.scaling
+            scaling = description.scaling if options.scaling == "auto" else options.scaling
             found.insert(0, BALANCES[options.balance](alone, scaling, **config.owned(options.balance)))
         return [(alone if stage.public else trainer, stage) for stage in found]
 

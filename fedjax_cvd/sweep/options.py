@@ -53,9 +53,9 @@ class Options:
         int, About("passes over that data before round 1", at_least=0, at_most=10**5)
     ] = 0
     scaling: Annotated[
-        Literal["none", "standard", "per-site", "flamby", "min-max", "pixels", "lung-window"] | None,
-        About("by default, what suits the data"),
-    ] = None
+        Literal["auto", "none", "standard", "per-site", "flamby", "min-max", "pixels", "lung-window"],
+        About("auto is what suits the data"),
+    ] = "auto"
     precision: Annotated[Literal["float32", "bfloat16"], About("of the network; weights stay float32")] = (
         "float32"
     )

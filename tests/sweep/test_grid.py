@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import fedjax_cvd as fc
 from fedjax_cvd import UserError
 from fedjax_cvd.sweep.grid import expand
 from fedjax_cvd.sweep.groups import group_runs
@@ -92,3 +93,9 @@ def test_a_runs_name_depends_on_its_own_settings_alone():
 def test_a_mistake_is_named(layer, message):
     with pytest.raises(UserError, match=message):
         expand(DATA, [layer])
+
+
+def test_scaling_none_is_no_scaling_and_not_the_default():
+    data = fc.Federation.from_arrays(np.arange(40.0).reshape(20, 2), np.arange(20) % 2)
+    jobs = fc.plan_sweep(data=data, scaling="none,auto").jobs
+    assert [job.group.distinct[0].scaler is None for job in jobs] == [True, False]

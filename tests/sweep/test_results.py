@@ -93,8 +93,8 @@ def test_personal_models_that_are_fitted_when_scored_reload_too(tmp_path):
 
 def test_the_constant_predictor_answers_with_the_training_rate(results):
     rate = DATA.arrays["targets"][~TEST].mean()
-    scores = results.baselines.query("site == 'GLOBAL' and slice == ''").set_index("metric").value
-    assert_reproduces(scores, np.tile([1 - rate, rate], (len(DATA), 1)), TEST)
+    scores = results.baselines.query("model == 'constant' and site == 'GLOBAL' and slice == ''")
+    assert_reproduces(scores.set_index("metric").value, np.tile([1 - rate, rate], (len(DATA), 1)), TEST)
 
 
 def test_traffic_is_the_size_of_the_model(results):

@@ -34,11 +34,17 @@ def test_parameter_counts_are_the_published_ones_and_the_head_comes_last(name, o
     assert [shape[-1] for shape in network.parameter_shapes.values()][-2:] == [outputs] * 2
 
 
+def test_width_scales_every_layer_of_the_cnn():
+    shapes = build("cnn", (28, 28, 3), 5, "float32", {"width": 8}).parameter_shapes
+    assert [shape[-1] for path, shape in shapes.items() if path[-1] == "kernel"] == [8, 16, 32, 5]
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "options", "words"),
     [
         ("cnn", (100, 12), {}, "images"),
         ("cnn", (3, 28, 1), {}, "4 pixels"),
+        ("cnn", (28, 28, 3), {"width": 12}, "multiple of 8"),
         ("mobilenetv2", (12,), {}, "images"),
         ("convnextv2-atto", (32, 32, 2), {"pretrained": "weights"}, "grey or RGB"),
     ],

@@ -31,6 +31,12 @@ ALGORITHMS = Registry(
         "fedpsl": "fedpsl:fedpsl",
         "central-ssup": "central_ssup:central_ssup",
         "hfmvc": "multiview.hfmvc:hfmvc",
+        "demvc": "multiview.embedded:demvc",
+        "sdmvc": "multiview.embedded:sdmvc",
+        "mflvc": "multiview.mflvc:mflvc",
+        "gcfagg": "multiview.gcfagg:gcfagg",
+        "feddmvc": "multiview.embedded:feddmvc",
+        "fcuif": "multiview.embedded:feddmvc",
     },
 )
 

@@ -65,15 +65,28 @@ def encode(trainer: Trainer, model: Model, client: Client) -> Codes:
     return jax.tree.map(lambda x: jnp.where(real[:, None], x, 0), codes)
 
 
+def by_row(client: Client, values: jax.Array) -> ByRow:
+    """A message about each place of the client's shard, with zeros in the padding."""
+    return ByRow(jnp.where(jnp.arange(len(values))[:, None] < client.count, values, 0))
+
+
+def reconstruct(
+    trainer: Trainer, view: int, model: Model, batch: Batch, key: jax.Array
+) -> tuple[Codes, jax.Array, Tree]:
+    """In training mode: a view's codes, their reconstruction error, and the model's new statistics."""
+    batch = batch._replace(inputs=columns(trainer, view, batch.inputs))
+    codes, stats = trainer.views[view].apply(model, batch.inputs, batch.mask, key)
+    return codes, trainer.task.mean_loss(codes, batch), stats  # type: ignore[return-value]
+
+
 def train(
     trainer: Trainer, learner: Learner, client: Client, key: jax.Array, *terms: Term
 ) -> tuple[Learner, Fit]:
     """Local training on the reconstruction error of the client's view, plus `terms`."""
 
     def loss(model: Model, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
-        batch = batch._replace(inputs=columns(trainer, client.kind, batch.inputs))
-        codes, stats = trainer.views[client.kind].apply(model, batch.inputs, batch.mask, key)
-        return sum(term(codes, batch) for term in (trainer.task.mean_loss, *terms)), stats  # type: ignore[arg-type, return-value]
+        codes, error, stats = reconstruct(trainer, client.kind, model, batch, key)
+        return sum((term(codes, batch) for term in terms), error), stats
 
     fit = trainer.train(learner.model, client.replace(memory=learner.memory), key, loss=loss)
     return Learner(fit.model, fit.memory), fit
@@ -106,11 +119,27 @@ def side_by_side(tables: Tables) -> jax.Array:
     return jnp.concatenate([table.values for table in tables], -1)
 
 
+def averaged(tables: Tables) -> jax.Array:
+    return jnp.stack([table.values for table in tables]).mean(0)
+
+
+def real_rows(tables: Tables, sizes: np.ndarray) -> np.ndarray:
+    """On the host: all groups' real rows, group by group, with the views side by side."""
+    values = np.concatenate([table.values for table in tables], -1)
+    return values[np.arange(values.shape[1]) < sizes[:, None]]
+
+
+def as_table(trainer: Trainer, rows: np.ndarray, sizes: np.ndarray) -> ByRow:
+    """On the host: the inverse of `real_rows`, with zeros in the padding."""
+    table: Any = np.zeros((len(sizes), trainer.shard_length, *rows.shape[1:]), rows.dtype)
+    table[np.arange(trainer.shard_length) < sizes[:, None]] = rows
+    return ByRow(table)
+
+
 def k_means(trainer: Trainer, tables: Tables, sizes: np.ndarray) -> Clusters:
-    """On the host: the clusters of all groups' real rows, group by group, with the views side by side."""
+    """On the host: the clusters of the `real_rows`."""
     assert isinstance(trainer.task, Clustering)
-    real = np.arange(trainer.shard_length) < sizes[:, None]
-    return trainer.task.k_means(np.concatenate([table.values for table in tables], -1)[real])
+    return trainer.task.k_means(real_rows(tables, sizes))
 
 
 def pretraining(trainer: Trainer, epochs: int, code: str, shared_start: bool = False) -> Stage:

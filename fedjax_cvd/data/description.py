@@ -10,6 +10,11 @@ ALL_SITES = "GLOBAL"
 LUNG_WINDOW = (-1350, 150)  # In Hounsfield units.
 
 
+def titled(name: str, simulated: bool) -> str:
+    """The data's name, which says so if it is simulated."""
+    return name + " (simulated)" * (simulated and "simulated" not in name.lower())
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Description:
     """The content of a federation's manifest.

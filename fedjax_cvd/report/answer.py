@@ -33,7 +33,7 @@ def _without_scores(experiment: Experiment) -> str:
     if diverged == planned:
         return "Every run diverged, so there is nothing to compare. Try a lower --lr, or --clip_norm."
     return sentences(
-        f"No run has a score on {experiment.sweep.split} data yet.",
+        f"No run has a score{f' on {experiment.sweep.split} data' * (not experiment.sweep.clustering)} yet.",
         f"{diverged:,} of {counted(planned, 'run')} diverged." * bool(diverged),
     )
 
@@ -64,7 +64,8 @@ class _Words:
                 yield self._beside(_SUBJECTS.get(rule.model, "{}").format(rule.name), rule)
         for method in self._experiment.methods:
             if method.algorithm == "local":
-                subject = "Local training, with each client's model on its own patients,"
+                kind = method.name.removeprefix("local")
+                subject = f"Local training{kind}, with each client's model on its own patients,"
                 yield sentences(
                     self._beside(subject, method) * (method is not self._leader), self._abroad(method)
                 )
@@ -75,12 +76,14 @@ class _Words:
         experiment, leader = self._experiment, self._leader
         if leader.seeds < 2:
             yield "One seed cannot tell a real difference from chance. Add more with --seeds."
-        if experiment.chosen_on not in (None, self._sweep.split):
+        if self._sweep.clustering:
+            yield "Scores are of the last round, and nothing is held out. No model sees a label."
+        if experiment.chosen_on == "validation":
             yield "Each method's settings were chosen on validation data."
         elif experiment.chosen_on:
-            yield (
-                f"Each method's settings were chosen on the {experiment.chosen_on} data, which flatters its "
-                "score. Use --validation to choose on other patients."
+            yield sentences(
+                f"Each method's settings were chosen on {self._sweep.judge}, which flatters its score.",
+                "Use --validation to choose on other patients." * (not self._sweep.clustering),
             )
         if leader.diverged:
             yield f"The mean of {leader.name} leaves out {counted(leader.diverged, 'seed')} that diverged."

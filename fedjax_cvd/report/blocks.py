@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-MOST_ROWS, MOST_COLUMNS = 40, 17
+MOST_ROWS, MOST_COLUMNS, _MOST_WITH_SD = 40, 36, 17
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 
@@ -79,6 +79,13 @@ class Table:
 
     def abridged(self) -> "Table":
         """As much as can be read, with a word on the rest."""
+        if len(self.header) > _MOST_WITH_SD and any(self.with_sd):
+            rows = [
+                [dataclasses.replace(c, sd=math.nan) if isinstance(c, Number) else c for c in row]
+                for row in self.rows
+            ]
+            note = sentences(self.note, "The CSV export has the standard deviations.")
+            return dataclasses.replace(self, rows=rows, note=note).abridged()
         if len(self.rows) <= MOST_ROWS and len(self.header) <= MOST_COLUMNS:
             return self
         cuts = [

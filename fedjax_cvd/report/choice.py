@@ -6,19 +6,27 @@ import numpy as np
 import pandas as pd
 
 from fedjax_cvd.data.description import ALL_SITES
+from fedjax_cvd.report import variants
 from fedjax_cvd.report.sweep import Sweep
 
 POOLED = ("central", "central-ssup")
 REFERENCES = ("local", *POOLED)
 """The algorithms that federated ones are measured against."""
 
-_CONDITIONS = ("model", "partition", "clients", "validation", "split")
+_CONDITIONS = ("model", "partition", "clients", "validation", "split", "external")
+_OF_CLUSTERING = ("without", "subgroup", "clustering.clusters")
 
 
 def conditions(sweep: Sweep) -> list[str]:
     """The settings that change the question, where others only change the attempt at an answer."""
     owners = {*_CONDITIONS, *sweep.settings.get("partition", ())}
-    return [name for name in sweep.settings if name.partition(".")[0] in owners]
+    own = _OF_CLUSTERING if sweep.clustering else ()
+    return [name for name in sweep.settings if name.partition(".")[0] in owners or name in own]
+
+
+def experiment_of(sweep: Sweep) -> pd.Series:
+    """For each config a number, shared by those that agree on the `conditions`."""
+    return sweep.settings.groupby(conditions(sweep), sort=False).ngroup()
 
 
 def varying(settings: pd.DataFrame) -> list[str]:
@@ -80,16 +88,14 @@ def _configs(sweep: Sweep) -> pd.DataFrame:
         constant=("constant", "mean"),
         constant_validation=("constant_validation", "mean"),
     )
-    configs["experiment"] = sweep.settings.groupby(conditions(sweep), sort=False).ngroup()
-    # Several published methods weigh sites equally, so FedAvg that does so too is a baseline of its own.
-    equal = (configs["algorithm"] == "fedavg") & (sweep.settings.get("weighting", "") == "equal")
-    return configs.assign(method=configs["algorithm"].mask(equal, "fedavg (equal weights)"))
+    configs["experiment"] = experiment_of(sweep)
+    return configs.assign(method=variants.names(sweep.settings, configs, sweep.clustering))
 
 
 def _constant(sweep: Sweep, split: str) -> pd.Series:
-    rows = sweep.baselines
+    rows = sweep.references
     rows = rows[(rows["site"] == ALL_SITES) & (rows["slice"] == "") & (rows["metric"] == sweep.metric)]
-    rows = rows[rows["split"] == split]
+    rows = rows[(rows["split"] == split) & (rows["model"] == "constant")]
     return sweep.runs["baseline"].map(dict(zip(rows["baseline"], rows["value"], strict=True))).astype(float)
 
 

@@ -1,26 +1,34 @@
 """Which sections a report has, and in what order. Each appears if the work directory has something for it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
 from fedjax_cvd.report import choice, experiments
 from fedjax_cvd.report.answer import answer
-from fedjax_cvd.report.blocks import Answer, Block, Chapter, Document, Section, counted
+from fedjax_cvd.report.blocks import Answer, Block, Chapter, Document, Section, Table, counted
 from fedjax_cvd.report.experiments import Experiment
 from fedjax_cvd.report.sections import (
     contours,
     course,
     failures,
+    features,
+    generated,
+    grids,
     labels,
+    left_out,
     overview,
     published,
     scores,
     sensitivity,
     setup,
     significance,
+    sites,
+    subgroups,
     summary,
 )
+from fedjax_cvd.report.sections.overview import Overview
 from fedjax_cvd.report.statistics import Testing
 from fedjax_cvd.report.sweep import Sweep
 
@@ -28,45 +36,61 @@ _MOST_CHAPTERS, _MOST_CLOSING = 12, 2
 
 
 class _Grid(NamedTuple):
-    """All candidates, every experiment's name, and the experiments that get a chapter."""
+    """All candidates, an overview if there are several experiments, and those that get a chapter."""
 
     candidates: pd.DataFrame
-    names: list[str]
+    overview: Overview | None
     shown: list[Experiment]
+    names: list[str]
 
     @classmethod
     def of(cls, sweep: Sweep) -> "_Grid":
         candidates = choice.candidates(sweep)
         names = experiments.names(sweep, candidates)
+        across = Overview(sweep, candidates, names) if len(names) > 1 else None
         shown = [
             Experiment(sweep, candidates[candidates["experiment"] == number], name)
-            for number, name in enumerate(names[:_MOST_CHAPTERS])
+            for number, name in enumerate(
+                names[: 0 if across and left_out.takes_turns(across) else _MOST_CHAPTERS]
+            )
         ]
-        return cls(candidates, names, shown)
+        return cls(candidates, across, shown, names)
+
+    def titles(self, sweep: Sweep) -> dict[str, str]:
+        """Each run's method and experiment."""
+        own = self.candidates.drop_duplicates("config")
+        titles = {
+            config: ", ".join(filter(None, [method, self.names[number]]))
+            for config, method, number in own[["config", "method", "experiment"]].itertuples(index=False)
+        }
+        return dict(zip(sweep.runs["run"], sweep.runs["config"].map(titles), strict=True))
 
 
 def compose(sweep: Sweep, testing: Testing) -> Document:
     grid = _Grid.of(sweep)
     chapters = [_chapter(e, number, _sections(e, testing)) for number, e in enumerate(grid.shown, 1)]
+    rules = "" if grid.overview else grid.shown[0].rules_in_words(sweep.metric)
     whole = [
         Section("Predicted contours", contours.figures(sweep)),
+        Section("Features", features.blocks(sweep, grid.titles(sweep))),
+        Section("Generated scans", generated.figures(sweep)),
         Section("Failed runs", failures.tables(sweep)),
         Section("The data", labels.skew(sweep)),
-        Section("The sweep", [*setup.all_settings(sweep, grid.candidates), setup.record(sweep)]),
+        Section("The sweep", [*setup.all_settings(sweep, grid.candidates, rules), setup.record(sweep)]),
     ]
-    opening = [_overview(sweep, grid, testing)] if len(grid.names) > 1 else []
-    return _document(sweep, [*opening, *chapters, _of_sweep(sweep, whole)])
+    return _document(sweep, [*_overview(sweep, grid, testing), *chapters, _of_sweep(sweep, whole)])
 
 
 def closing(sweep: Sweep, testing: Testing) -> Document:
     """The little that is printed after every sweep."""
     grid = _Grid.of(sweep)
     if len(grid.names) > _MOST_CLOSING:
-        return _document(sweep, [_overview(sweep, grid, testing)])
-    chapters = [
-        _chapter(e, number, [Section("", [summary.of_runs(e), answer(e, testing)], printed=True)])
-        for number, e in enumerate(grid.shown, 1)
-    ]
+        return _document(sweep, _overview(sweep, grid, testing))
+
+    def blocks(e: Experiment) -> list[Block]:
+        return [summary.of_runs(e), *(sites.averages(e) if sites.matter(e) else ()), answer(e, testing)]
+
+    chapters = [_chapter(e, n, [Section("", blocks(e), printed=True)]) for n, e in enumerate(grid.shown, 1)]
     return _document(sweep, chapters)
 
 
@@ -78,30 +102,40 @@ def _sections(experiment: Experiment, testing: Testing) -> list[Section]:
     ]
     if not experiment.methods:
         return [Section("", top, printed=True)]
+    curves = [*course.figures(experiment), *course.client_losses(experiment), *course.table(experiment)]
     return [
         Section("", top, printed=True),
-        Section("Scores by site", scores.by_site(experiment), printed=True),
+        Section("Scores by site", [*sites.averages(experiment), *scores.by_site(experiment)], printed=True),
+        Section("Before the first round", course.stages(experiment), printed=True),
         Section("Beside the published results", published.tables(experiment), printed=True),
-        Section("Learning curves", [*course.figures(experiment), *course.table(experiment)]),
-        Section("Sensitivity to the settings", sensitivity.blocks(experiment)),
-        Section("Local models at other sites", scores.cross_site(experiment)),
+        Section("Learning curves", curves),
+        Section("Sensitivity to the settings", [*grids.tables(experiment), *sensitivity.blocks(experiment)]),
+        Section("Local models at other sites", sites.cross_site(experiment)),
         Section("Common and rare labels", labels.long_tail(experiment)),
         Section("Significance", significance.tables(experiment, testing), printed=True),
-        Section("Sex and age", scores.by_subgroup(experiment)),
+        Section("Sex and age", subgroups.blocks(experiment)),
         Section("Communication", scores.traffic(experiment)),
         Section("Settings", setup.of_methods(experiment)),
     ]
 
 
-def _overview(sweep: Sweep, grid: _Grid, testing: Testing) -> Chapter:
-    cut = f"The report has a chapter on each of the first {len(grid.shown)}, and the tables cover them all."
-    leads = Answer(
-        f"This sweep holds {len(grid.names):,} experiments, and methods are compared within each.",
-        [f"With {experiment.name}: {answer(experiment, testing).lead}" for experiment in grid.shown],
-        [cut] * (len(grid.shown) < len(grid.names)),
-    )
-    tables = overview.tables(sweep, grid.candidates, grid.names)
-    return _of_sweep(sweep, [Section("", [leads, *tables], printed=True)])
+def _overview(sweep: Sweep, grid: _Grid, testing: Testing) -> list[Chapter]:
+    if grid.overview is None:
+        return []
+    blocks: list[Block] = [*left_out.blocks(grid.overview)]
+    if grid.shown:
+        cut = (
+            f"The report has a chapter on each of the first {len(grid.shown)}, and the tables cover them all."
+        )
+        leads = Answer(
+            f"This sweep holds {len(grid.names):,} experiments, and methods are compared within each.",
+            [f"With {experiment.name}: {answer(experiment, testing).lead}" for experiment in grid.shown],
+            [cut] * (len(grid.shown) < len(grid.names)),
+        )
+        blocks = [leads, *overview.blocks(grid.overview), *blocks]
+    else:
+        blocks += [replace(b, folded=True) for b in overview.blocks(grid.overview) if isinstance(b, Table)]
+    return [_of_sweep(sweep, [Section("", blocks, printed=True)])]
 
 
 def _chapter(experiment: Experiment, number: int, sections: list[Section]) -> Chapter:

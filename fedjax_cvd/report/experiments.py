@@ -1,13 +1,14 @@
 """Runs that can be compared: the same model on the same clients, with the same held-out data."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedjax_cvd.data.description import ALL_SITES
-from fedjax_cvd.report import choice, plots
+from fedjax_cvd.report import choice, plots, rules, variants
 from fedjax_cvd.report.methods import RULE, Method, Scores
 from fedjax_cvd.report.sweep import Sweep
 
@@ -27,7 +28,11 @@ class Experiment:
         self.sweep, self.candidates, self.name = sweep, candidates, name
         self.settings = sweep.settings.loc[np.unique(candidates["config"])]
         self.tuned = {
-            method: choice.varying(sweep.settings.loc[own["config"]])
+            method: [
+                name
+                for name in choice.varying(sweep.settings.loc[own["config"]])
+                if name not in variants.WATCHING
+            ]
             for method, own in candidates.groupby("method")
         }
 
@@ -36,11 +41,15 @@ class Experiment:
 
     @property
     def chosen_on(self) -> str | None:
-        """The split that settings were chosen on, or `None` if there was nothing to choose."""
+        """What settings were chosen on, or `None` if there was nothing to choose."""
         scored = self.candidates[self.candidates["seeds"] > 0]
         if not scored["method"].duplicated().any():
             return None
-        return "validation" if scored["validated"].all() else self.sweep.split
+        return (
+            "validation"
+            if scored["validated"].all()
+            else self.sweep.judge.removeprefix("the ").removesuffix(" data")
+        )
 
     @functools.cached_property
     def attempted(self) -> list[Method]:
@@ -58,16 +67,31 @@ class Experiment:
     @functools.cached_property
     def rules(self) -> list[Method]:
         """The simple rules on each seed's split. The first is the main one."""
-        sweep = self.sweep
-        runs = sweep.runs[sweep.runs["config"].isin(self.settings.index)]
-        rows = runs[["seed", "baseline"]].drop_duplicates("seed").merge(sweep.references, on="baseline")
-        scores = Scores(rows, sweep.history[:0])
-        names = sweep.rules or {"constant": "constant predictor"}
-        return [Method(name, RULE, rule, sweep.split, scores) for rule, name in names.items()]
+        rows, nothing = rules.scores(self.sweep, self.candidates), self.sweep.history[:0]
+        scores = Scores(rows, nothing, nothing)
+        return [
+            Method(name, RULE, rule, self.sweep.split, scores) for rule, name in rules.names(rows).items()
+        ]
 
-    def level(self, metric: str, split: str | None = None) -> plots.Level:
-        """The main rule's line in a plot."""
-        return plots.Level(self.rules[0].name, self.rules[0].cell(metric, split=split).value)
+    def levels(self, metric: str, split: str | None = None, slice: str = "") -> dict[str, float]:
+        """The rules' scores, for a plot."""
+        scores = {rule.name: rule.cell(metric, slice=slice, split=split).value for rule in self.rules}
+        return {name: score for name, score in scores.items() if not math.isnan(score)}
+
+    def rules_in_words(self, metric: str) -> str:
+        """For a table that has no place for them among its rows."""
+        scores = [
+            f"{rule.name} {rule.cell(metric)}" for rule in self.rules if rule.sample(metric).values.size
+        ]
+        return f"To compare: {'; '.join(scores)}." * bool(scores)
+
+    @property
+    def best_site_note(self) -> str:
+        if not any(len(method.site_models) > 1 for method in self.methods):
+            return ""
+        if self.condition("validation") in ("", "none"):
+            return f"The best site's model is picked on {self.sweep.judge}, which flatters it."
+        return "The best site's model is picked on validation data."
 
     @functools.cached_property
     def styles(self) -> dict[str, plots.Style]:
@@ -77,7 +101,7 @@ class Experiment:
     def sites(self, split: str) -> list[str]:
         """Where something was scored. A partition may make sites of its own."""
         keys = (key for method in self.methods for key in method.scores.samples)
-        sites = dict.fromkeys(key.site for key in keys if key.split == split and key.metric != "loss")
+        sites = dict.fromkeys(k.site for k in keys if (k.split, k.metric) == (split, self.sweep.metric))
         return [site for site in sites if site != ALL_SITES]
 
     def method(self, candidate: Any) -> Method:
@@ -89,7 +113,7 @@ class Experiment:
             candidate.algorithm,
             candidate.model,
             sweep.split,
-            Scores(*(rows[rows["config"] == config] for rows in (sweep.final, sweep.history))),
+            Scores(*(rows[rows["config"] == config] for rows in (sweep.final, sweep.history, sweep.details))),
             settings,
             tuned | variant(candidate.model),
             candidate.planned,
@@ -97,6 +121,7 @@ class Experiment:
             candidate.diverged,
             int((sweep.runs["config"].to_numpy()[sweep.collapsed.index] == config).sum()),
             candidate.round,
+            config,
         )
 
 

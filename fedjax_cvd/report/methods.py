@@ -37,8 +37,8 @@ class Curve(NamedTuple):
 class Scores:
     """One config's rows, indexed when they are first asked for."""
 
-    def __init__(self, final: pd.DataFrame, history: pd.DataFrame) -> None:
-        self._final, self.history = final, history
+    def __init__(self, final: pd.DataFrame, history: pd.DataFrame, details: pd.DataFrame) -> None:
+        self._final, self.history, self.details = final, history, details
 
     @functools.cached_property
     def samples(self) -> dict[Key, Sample]:
@@ -72,6 +72,7 @@ class Method:
     diverged: int = 0
     collapsed: int = 0
     round: int = 0
+    config: int = -1
 
     @property
     def federated(self) -> bool:
@@ -94,8 +95,9 @@ class Method:
         fixed = self.algorithm == RULE and sample.sd < 1e-12
         return unit_of(metric).number(sample.mean, math.nan if fixed else sample.sd)
 
-    def curve(self, metric: str, split: str | None = None) -> Curve:
-        rows = self.scores.history
+    def curve(self, metric: str, split: str | None = None, site: str = ALL_SITES, slice: str = "") -> Curve:
+        rows = self.scores.history if (site, slice) == (ALL_SITES, "") else self.scores.details
+        rows = rows[(rows["site"] == site) & (rows["slice"] == slice)]
         here = (rows["metric"] == metric) & (rows["split"] == (split or self.split))
         rows = rows[here & (rows["model"] == self._model(split))]
         (seeds, row), (rounds, column) = (np.unique(rows[n], return_inverse=True) for n in ("seed", "round"))
@@ -124,6 +126,15 @@ class Method:
         """Each site's model, as scored at every site."""
         models = dict.fromkeys(key.model for key in self.scores.samples if key.model.startswith("site:"))
         return [self.scored_as(model, f"{self.name}: {model.removeprefix('site:')}") for model in models]
+
+    def best_site(self, metric: str) -> list["Method"]:
+        """The best of several `site_models`, by validation data if there is some."""
+        models = self.site_models
+        split = "validation" if self.sample(metric, split="validation").values.size else None
+        if len(models) < 2:
+            return []
+        best = max(models, key=lambda model: np.nan_to_num(model.sample(metric, split=split).mean))
+        return [best.scored_as(best.model, f"{best.name} (best site)")]
 
     def _model(self, split: str | None) -> str:
         """Scoring variants share their training."""

@@ -11,9 +11,9 @@ from fedjax_cvd.report import svg
 from fedjax_cvd.report.blocks import Drawing
 
 WIDTH = 480
-_COLOURS = ("#0b6bb5", "#d9600f", "#13936b", "#b8438f", "#c99700", "#46a9d9", "#6b4fbb", "#c22f3a", "#6f8f1a")
+COLOURS = ("#0b6bb5", "#d9600f", "#13936b", "#b8438f", "#c99700", "#46a9d9", "#6b4fbb", "#c22f3a", "#6f8f1a")
 _DASHES = (None, "7 3", "2 3")
-_PLOT_HEIGHT, _ROW = 210, 24
+_PLOT_HEIGHT, _ROW, _LONGEST_NAME = 210, 24, 64
 _MOST_POINTS, _MOST_BANDS, _MOST_DOTS, _MOST_MARKERS = 240, 5, 50, 16
 
 
@@ -22,15 +22,8 @@ class Style(NamedTuple):
     dash: str | None = None
 
 
-_CONSTANT_STYLE = Style(svg.MUTED, "4 4")
+_RULE_STYLES = (Style(svg.MUTED, "4 4"), Style(svg.MUTED, "1 3"), Style(svg.MUTED, "8 3 1 3"))
 _FIXED_STYLES = {"central": Style(svg.INK), "central-ssup": Style(svg.INK, "7 3"), "local": Style("#97765a")}
-
-
-class Level(NamedTuple):
-    """A simple rule's score, as a line across a plot. There is none if it is NaN."""
-
-    name: str = ""
-    value: float = math.nan
 
 
 class Series(NamedTuple):
@@ -66,7 +59,7 @@ class Axis(NamedTuple):
 
 
 def styles(names: Sequence[str]) -> dict[str, Style]:
-    free = itertools.cycle(Style(colour, dash) for dash in _DASHES for colour in _COLOURS)
+    free = itertools.cycle(Style(colour, dash) for dash in _DASHES for colour in COLOURS)
     return {name: _FIXED_STYLES.get(name) or next(free) for name in names}
 
 
@@ -84,13 +77,16 @@ def ticks(low: float, high: float, least_step: float = 0) -> np.ndarray:
 def lines(
     series: Sequence[Series],
     x_title: str,
-    level: Level,
+    levels: Mapping[str, float] | None = None,
     *,
     percent: bool = False,
     x_labels: Sequence[str] = (),
 ) -> Drawing:
-    """`x` is a round or, with `x_labels`, a position among those. Some `y` must be finite."""
-    constant = level.value
+    """`x` is a round or, with `x_labels`, a position among those. Some `y` must be finite.
+
+    `levels` are the scores of simple rules, by name.
+    """
+    levels = levels or {}
     if len(series) > _MOST_BANDS:
         series = [one._replace(spread=None) for one in series]
     reach = [
@@ -99,7 +95,7 @@ def lines(
         for side in (-1, 1)
     ]
     y_ticks = _enclosing(
-        np.concatenate([*reach, [constant]]).clip(*(0, 100) if percent else (-np.inf, np.inf))
+        np.concatenate([*reach, [*levels.values()]]).clip(*(0, 100) if percent else (-np.inf, np.inf))
     )
     y = Axis(y_ticks[0], y_ticks[-1], _PLOT_HEIGHT + 6, 6)
     x, x_ticks = _x_axis(series, x_labels, left=12 + svg.LETTER * max(len(f"{t:g}") for t in y_ticks))
@@ -110,9 +106,9 @@ def lines(
         svg.text((x.start + x.end) / 2, y.start + 34, x_title, "middle", fill=svg.MUTED),
     ]
     keys = {one.name: one.style for one in series}
-    if not math.isnan(constant):
-        keys[level.name] = _CONSTANT_STYLE
-        parts.append(_stroke(x.start, float(y(constant)), x.end, float(y(constant)), _CONSTANT_STYLE))
+    for name, style in _rule_keys(levels).items():
+        keys[name] = style
+        parts.append(_stroke(x.start, float(y(levels[name])), x.end, float(y(levels[name])), style))
     parts += [part for one in reversed(series) for part in _line(one, x, y)]
     key, bottom = legend(keys, y.start + 56, WIDTH)
     return Drawing(WIDTH, bottom, "".join(parts) + key)
@@ -124,12 +120,13 @@ def band_note(series: Sequence[Series]) -> str:
     return "Means over seeds" + ", with bands of one SD" * (len(series) <= _MOST_BANDS) + "."
 
 
-def dots(rows: Sequence[Dots], level: Level) -> Drawing:
-    """Each seed as a faint dot and their mean as a bar, beside a simple rule's line."""
-    constant = level.value
-    names = [svg.shortened(row.name, 24) for row in rows]
-    x_ticks = _enclosing(np.concatenate([*(row.values for row in rows), [constant]]))
-    x = Axis(x_ticks[0], x_ticks[-1], 16 + svg.LETTER * max(map(len, names)), WIDTH - 52)
+def dots(rows: Sequence[Dots], levels: Mapping[str, float]) -> Drawing:
+    """Each seed as a faint dot and their mean as a bar, beside the simple rules' lines."""
+    names = [svg.shortened(row.name, _LONGEST_NAME) for row in rows]
+    x_ticks = _enclosing(np.concatenate([*(row.values for row in rows), [*levels.values()]]))
+    left = 16 + svg.LETTER * max(map(len, names))
+    width = max(WIDTH, round(left) + 300)
+    x = Axis(x_ticks[0], x_ticks[-1], left, width - 52)
     bottom = _ROW * len(rows) + 6
     parts = [
         *(svg.line(float(x(t)), 0, float(x(t)), bottom, svg.GRID) for t in x_ticks),
@@ -144,26 +141,31 @@ def dots(rows: Sequence[Dots], level: Level) -> Drawing:
                 for at in x(np.sort(row.values)[_evenly(row.values.size, _MOST_DOTS)])
             ),
             svg.line(mean, y - 8, mean, y + 8, row.style.colour, stroke_width=3),
-            svg.text(WIDTH - 2, y + 4, row.label, "end", font_weight=600),
+            svg.text(width - 2, y + 4, row.label, "end", font_weight=600),
         ]
-    if math.isnan(constant):
-        return Drawing(WIDTH, bottom + 24, "".join(parts))
-    parts.append(_stroke(float(x(constant)), 0, float(x(constant)), bottom, _CONSTANT_STYLE))
-    key, bottom = legend({level.name: _CONSTANT_STYLE}, bottom + 38, WIDTH)
-    return Drawing(WIDTH, bottom, "".join(parts) + key)
+    keys = _rule_keys(levels)
+    parts += [
+        _stroke(float(x(levels[n])), 0, float(x(levels[n])), bottom, style) for n, style in keys.items()
+    ]
+    key, end = legend(keys, bottom + 38, width)
+    return Drawing(width, end if keys else bottom + 24, "".join(parts) + key)
 
 
 def legend(keys: Mapping[str, Style], top: float, width: float) -> tuple[str, int]:
     """The keys in as many lines as they need, and where the last one ends."""
     parts, x, y = [], 0.0, top
     for name, style in keys.items():
-        label = svg.shortened(name, 40)
+        label = svg.shortened(name, _LONGEST_NAME)
         length = 36 + svg.LETTER * len(label)
         if x and x + length > width:
             x, y = 0, y + 18
         parts += [_stroke(x, y - 4, x + 20, y - 4, style, 2.5), svg.text(x + 25, y, label)]
         x += length
     return "".join(parts), int(y + 8)
+
+
+def _rule_keys(levels: Mapping[str, float]) -> dict[str, Style]:
+    return dict(zip(levels, itertools.cycle(_RULE_STYLES)))
 
 
 def _enclosing(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedjax_cvd.data.description import ALL_SITES
+from fedjax_cvd.data.description import ALL_SITES, titled
 from fedjax_cvd.report.units import DRIFTS, unit_of
 from fedjax_cvd.results import RUN_COLUMNS, Results
 
@@ -25,13 +25,14 @@ class Sweep:
         settings: For each config, its settings as text. One that does not apply is empty.
         final: The last round's rows of the runs that count. `run` is a position in `runs`.
         history: Their GLOBAL rows of every round, for the metrics that get a curve.
+        details: With `--detail=always`, every round's headline score by subgroup, and loss by client.
+        earlier: Their GLOBAL rows at the end of each stage before the main one.
         split: What is reported: the test data, wherever there is some. A clustering holds nothing out.
-        references: The scores of the simple rules, and `baselines` those of the main one.
+        references: The scores of the simple rules, such as a constant predictor.
     """
 
     def __init__(self, results: Results) -> None:
         self.path, self.manifest, self.references = results.path, results.manifest, results.baselines
-        self.baselines = self.references[self.references["model"].isin(self.references["model"][:1])]
         self.missing, self.artefacts = results.missing, results.parts[0]
         self.data: dict[str, Any] = self.manifest["data"]
         self.headline: list[str] = self.manifest["headline"]
@@ -45,15 +46,23 @@ class Sweep:
         first = runs[~self.runs["config"].duplicated()].reset_index(drop=True)
         self.settings = first.drop(columns=list(RUN_COLUMNS)).apply(_as_text)
 
-        def part(chosen: np.ndarray) -> pd.DataFrame:
-            chosen = chosen & main & self.runs["counts"].to_numpy()[place]
+        def part(chosen: np.ndarray, stages: np.ndarray = main) -> pd.DataFrame:
+            chosen = chosen & stages & self.runs["counts"].to_numpy()[place]
             own = {name: self.runs[name].to_numpy()[place[chosen]] for name in ("config", "seed")}
             return rows[chosen].assign(run=place[chosen], **own)
 
         curved = rows["metric"].isin([*self.headline[:2], "loss", *DRIFTS])
         self.final = part(rows["round"].to_numpy() == scored[place])
-        self.history = part((curved & (rows["site"] == ALL_SITES) & (rows["slice"] == "")).to_numpy())
-        splits = {*self.final["split"].unique(), *self.baselines["split"].unique()}
+        everywhere, whole = (rows["site"] == ALL_SITES).to_numpy(), (rows["slice"] == "").to_numpy()
+        self.history = part(curved.to_numpy() & everywhere & whole)
+        by_group = (rows["metric"] == self.metric).to_numpy() & everywhere & ~whole
+        by_client = ((rows["metric"] == "loss") & (rows["split"] == "train")).to_numpy() & ~everywhere
+        watched = (runs.filter(["detail"]) == "always").any(axis=1).to_numpy()[place]
+        self.details = part(watched & (by_group | by_client))
+        earlier = part(everywhere & whole, ~main & (place >= 0))
+        ends = earlier.groupby(["run", "stage"], observed=True)["round"].transform("max")
+        self.earlier = earlier[earlier["round"] == ends]
+        splits = {*self.final["split"].unique(), *self.references["split"].unique()}
         self.clustering = self.data["task"] == "clustering"
         held_out = next((s for s in ("test", "external", "validation") if s in splits), "test")
         self.split = "train" if self.clustering else held_out
@@ -64,26 +73,24 @@ class Sweep:
 
     @property
     def data_name(self) -> str:
-        name = self.data["name"]
-        return name + " (simulated)" * (self.simulated and "simulated" not in name.lower())
+        return titled(self.data["name"], self.simulated)
 
     @property
     def scored_data(self) -> str:
         return "all samples" if self.clustering else f"the {self.split} data"
 
-    @functools.cached_property
-    def rules(self) -> dict[str, str]:
-        """The plain name of each simple rule, the main one first."""
-        rows = self.baselines[(self.baselines["metric"] == "recall") & (self.baselines["value"] == 1)]
-        answers = {name.removeprefix("label=") for name in rows["slice"] if name.startswith("label=")}
-        names = {
-            "constant": "constant predictor"
-            + "".join(f" (always {a})" for a in answers if len(answers) == 1),
-            "site-majority": "each site's commonest class",
-            "k-means": "k-means on the raw views",
-            "groups": "cluster = group",
-        }
-        return {rule: names.get(rule, rule) for rule in self.references["model"].unique()}
+    @property
+    def judge(self) -> str:
+        """What chooses among settings or rounds when there is no validation data."""
+        if self.clustering:
+            return "the labels (an oracle)" if self.data["labels"] else "the same samples"
+        return f"the {self.split} data"
+
+    @property
+    def commonest(self) -> str:
+        """The label with the most training examples, if there are labels."""
+        counts = np.sum([site["train"] for site in self.data["label_counts"].values()], 0)
+        return self.data["labels"][counts.argmax()] if self.data["labels"] else ""
 
     def count(self, status: str) -> int:
         return int((self.runs["status"] == status).sum())

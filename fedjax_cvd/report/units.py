@@ -49,6 +49,8 @@ _UNITS = {
     "ari": Unit("ARI"),
     "purity": Unit("purity"),
     "group_nmi": Unit("NMI with the groups"),
+    "heterogeneity_ratio": Unit("heterogeneity ratio r", "", 2),
+    "delta": Unit("δ", "", 2),
     "loss": Unit("loss", "", 3, lower_is_better=True),
 }
 DRIFTS = ("loss_drift", "parameter_drift")

@@ -2,11 +2,18 @@
 
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.results import Results
-from fedjax_cvd.studies import contours, published
+from fedjax_cvd.studies import clusters, contours, features, generated, published
+
+_OF_TASK = {
+    "segmentation": (contours,),
+    "clustering": (clusters,),
+    "binary": (features, generated),
+    "multiclass": (features, generated),
+}
 
 
 def write(results: Results, federation: Federation) -> None:
-    if federation.description.task == "segmentation":
-        contours.write(results, federation)
+    for artefact in _OF_TASK.get(federation.description.task, ()):
+        artefact.write(results, federation)
     if benchmark := federation.description.benchmark:
         published.write(results.path, benchmark)

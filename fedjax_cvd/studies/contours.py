@@ -6,9 +6,8 @@ from fedjax_cvd import files
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.data.holdings import deal
 from fedjax_cvd.results import Results
-from fedjax_cvd.sweep import workdir
+from fedjax_cvd.studies import kept
 from fedjax_cvd.sweep.assembly import dealing_of
-from fedjax_cvd.sweep.keeping import best_runs
 from fedjax_cvd.sweep.saved import SavedRun
 
 _SITES, _FRAMES_PER_SITE = 6, 2
@@ -20,13 +19,10 @@ def write(results: Results, federation: Federation) -> None:
     The arrays are `run`, `site`, `record`, `inputs`, `truth` (what the site annotates), `annotated` and
     `predicted`. Frames are evenly spaced through a site's held-out ones, not picked for their looks.
     """
-    standings, table = workdir.read_progress(results.path)[0], files.read_csv(results.path / "runs.csv")
-    algorithm_of = dict(zip(table["run"], table["algorithm"], strict=True))
-    best = best_runs(
-        {run: name for run, name in algorithm_of.items() if standings[run].checkpoint}, standings
-    )
     entries = [
-        entry for run in best for entry in _entries(SavedRun(results.path, run, federation), federation)
+        entry
+        for run in kept.best(results)
+        for entry in _entries(SavedRun(results.path, run, federation), federation)
     ]
     if entries:
         arrays = {key: [entry[key] for entry in entries] for key in entries[0]}

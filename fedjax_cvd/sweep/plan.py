@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedjax_cvd import results
+from fedjax_cvd.data.description import titled
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.engine.layout import Layout
 from fedjax_cvd.errors import UserError
@@ -126,8 +127,7 @@ class Plan:
     def __repr__(self) -> str:
         description, hardware = self.federation.description, self.hardware
         lines = [
-            f"data: {description.name}"
-            + " (simulated)" * (description.simulated and "simulated" not in description.name.lower()),
+            f"data: {titled(description.name, description.simulated)}",
             f"runs: {self.runs}",
             f"programs: {self.programs}",
             f"plan: {hardware.devices} {hardware.backend} device{'s' * (hardware.devices > 1)}",

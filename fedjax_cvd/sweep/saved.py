@@ -71,6 +71,7 @@ class SavedRun:
             lambda server, x: scoring.global_logits(self.trainer, self.algorithm, server, x)[""]
         )
         self._apply_model = self._jitted(self.trainer.network.predict)
+        self._apply_features = self._jitted(self._global_features)
         self._make = next((jax.jit(recipe.maker.make) for recipe in self.recipes if recipe.maker), None)
         self.translates = self._make is not None
 
@@ -80,6 +81,19 @@ class SavedRun:
             if client is None:
                 return np.asarray(self._apply_global(self._state.server, inputs, self.scaler, site))
             return np.asarray(self._apply_model(self._personal(client), inputs, self.scaler, site))
+
+    @property
+    def has_features(self) -> bool:
+        """Whether it has a global model that sows features, and so whether `features` works."""
+        if self.algorithm.global_model is None:
+            return False
+        one = jax.ShapeDtypeStruct((1, *self.input_shape), jnp.float32)
+        return jax.eval_shape(self._global_features, self._state.server, one)[1] is not None
+
+    def features(self, inputs: np.ndarray, site: int) -> tuple[np.ndarray, np.ndarray]:
+        """The global model's logits and features for a batch of unscaled inputs from one site."""
+        with jax.default_matmul_precision(self.run.config.options.matmul_precision):
+            return jax.device_get(self._apply_features(self._state.server, inputs, self.scaler, site))
 
     def translated(self, inputs: np.ndarray, site: int, wanted: np.ndarray | int) -> np.ndarray:
         """What the generator makes of unscaled inputs from one site, for one wanted class or for one each."""
@@ -93,8 +107,13 @@ class SavedRun:
                 made[row] = stored(scan, self.scaler, sites, jnp.result_type(made))[0]
         return made
 
+    def _global_features(self, server: Tree, inputs: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        assert self.algorithm.global_model is not None
+        model, network = self.algorithm.global_model(server), self.trainer.network
+        return network.predict(model, inputs), network.features(model, inputs)
+
     @staticmethod
-    def _jitted(apply: Callable[[Tree, jax.Array], jax.Array]) -> Callable[..., jax.Array]:
+    def _jitted(apply: Callable[[Tree, jax.Array], Tree]) -> Callable[..., Tree]:
         return jax.jit(lambda model, inputs, scaler, site: apply(model, scaled(inputs, scaler, site[None])))
 
     def _personal_model(self, client: int) -> Model:

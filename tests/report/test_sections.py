@@ -39,7 +39,8 @@ def test_sites_get_mean_and_sd_with_personal_and_local_models_in_rows_of_their_o
         38,
         18,
     ]
-    assert [[row["north"], row["south"]] for row in exported(tmp_path, "cross-site")] == [[10, 20], [30, 40]]
+    matrix = [[row["north"], row["south"]] for row in exported(tmp_path, "cross-site")]
+    assert matrix == [[10, 20], [30, 40], [19, 18]]
 
 
 def test_the_lower_hausdorff_distance_is_the_better_and_is_no_percentage(tmp_path):
@@ -196,7 +197,7 @@ def test_published_scores_meet_the_same_model_site_and_kind_of_model(tmp_path):
         (48.7, 63.1),
     ]
     assert [beside(1)["local: sph", who]["GLOBAL"] for who in ("ours", "published")] == [33, 32.3]
-    assert [row["GLOBAL"] for row in beside(2).values()] == [60, 52.9]
+    assert [row["GLOBAL"] for row in beside(2).values()] == [60, 52.9, 20]
     assert not list((tmp_path / "report").glob("experiment3-published*"))
     assert "network is resnet1d-34, and ours is lstm" in page and "FedAvg with equal weights" in page
 

@@ -12,6 +12,7 @@ HEADLINES = {
     "multiclass": ["accuracy", "auc", "balanced_accuracy"],
     "binary": ["accuracy", "auc", "balanced_accuracy"],
     "segmentation": ["dice", "hausdorff"],
+    "clustering": ["cluster_accuracy", "nmi", "ari", "purity"],
 }
 CONSTANT = 0.2
 DEFAULTS = {"model": "mlp", "lr": 0.1, "rounds": 3, "partition": "natural", "weighting": "size"}
@@ -47,8 +48,8 @@ def last(model, metric, value, *, site="GLOBAL", split="test", slice=""):
     return "main", 3, model, site, split, slice, metric, value
 
 
-def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a", "b"), **data):
-    """The later a label, the commoner it is."""
+def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a", "b"), rules=(), **data):
+    """The later a label, the commoner it is. `rules` are further rows of `baselines.csv`, as `last` gives."""
     path.mkdir(exist_ok=True)
     headline, counts = HEADLINES[task], list(range(1, len(labels) + 1))
     data = {
@@ -89,7 +90,10 @@ def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a
         for split in ("test", "validation")
         for row in _scores(CONSTANT, split, sites, headline)
     ]
-    files.write_csv(path / "baselines.csv", results.BASELINE_COLUMNS, constant)
+    if task == "clustering":
+        constant = [("c", "k-means", *row) for row in _scores(CONSTANT, "train", sites, headline)]
+    further = [("c", *row[2:]) for row in rules]
+    files.write_csv(path / "baselines.csv", results.BASELINE_COLUMNS, constant + further)
     rows = ((run.name, *row) for run in runs for row in _rows(run, sites, headline))
     files.write_csv(path / "metrics.csv", results.METRIC_COLUMNS, rows)
     content = (path / "metrics.csv").read_bytes()
@@ -111,7 +115,8 @@ def by_method(workdir, name):
 
 def _rows(run, sites, headline):
     model = "personal" if run.algorithm == "local" else "global"
-    for split, curve in {"test": run.curve, "validation": run.validation}.items():
+    reported = "train" if headline == HEADLINES["clustering"] else "test"
+    for split, curve in {reported: run.curve, "validation": run.validation}.items():
         for round, score in enumerate(curve, 1):
             yield from (("main", round, model, *row) for row in _scores(score, split, sites, headline))
     yield from run.rows

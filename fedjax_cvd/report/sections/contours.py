@@ -1,20 +1,16 @@
 """Predicted outlines over held-out frames, below the annotated ones."""
 
-import base64
-import io
-import zipfile
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedjax_cvd.errors import UserError
-from fedjax_cvd.report import plots, svg
+from fedjax_cvd.report import pictures, plots, svg
 from fedjax_cvd.report.blocks import Drawing, Figure
 from fedjax_cvd.report.sweep import Sweep
 
 _FIELDS = ("run", "site", "record", "inputs", "truth", "predicted")
 _COLOURS = ("#ff5c5c", "#3ddc84", "#4db8ff", "#ffd23f", "#e07bff", "#ff9f43", "#4de1d2")
-_CELL, _GAP, _PIXELS = 140, 4, 280
+_CELL, _GAP = 140, 4
 _MOST_COLUMNS, _MOST_FIGURES = 6, 6
 _NOTE = (
     "Each algorithm's best kept run, on evenly spaced held-out frames. Its outlines are in colour, over the "
@@ -24,14 +20,9 @@ Entries = Mapping[str, np.ndarray]
 
 
 def figures(sweep: Sweep) -> list[Figure]:
-    path = sweep.artefacts / "contours.npz"
-    if not path.is_file():
+    entries = pictures.load(sweep.artefacts / "contours.npz", _FIELDS)
+    if not entries:
         return []
-    try:
-        with path.open("rb") as handle, np.load(handle, allow_pickle=False) as file:
-            entries = {name: file[name] for name in _FIELDS}
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is damaged ({error}). Delete it, or run the sweep command again.") from error
     algorithms = dict(zip(sweep.runs["run"], sweep.runs["algorithm"], strict=True))
     # Runs on other splits hold out other frames, and so get a figure of their own.
     alike: dict[tuple, dict[str, np.ndarray]] = {}
@@ -67,9 +58,8 @@ def _sheet(entries: Entries, rows: Mapping[str, np.ndarray], labels: Sequence[st
             svg.text(x, 27, svg.shortened(str(entries["record"][frame]), 24), fill=svg.MUTED, font_size=10.5),
         ]
         name, truth = f"frame-{number}-{column}", entries["truth"][frame]
-        picture = svg.element(
-            "image", id=name, width=width, height=height, href=_frame(entries["inputs"][frame])
-        )
+        pixels = pictures.frame(pictures.stretched(entries["inputs"][frame]))
+        picture = svg.element("image", id=name, width=width, height=height, href=pixels)
         parts.append(svg.element("defs", picture))
         predictions = (_overlay(entries["predicted"][own[column]], truth) for own in rows.values())
         for row, overlay in enumerate([_overlay(truth, 0 * truth), *predictions]):
@@ -93,27 +83,8 @@ def outline(mask: np.ndarray, thickness: int) -> np.ndarray:
 
 def _overlay(coloured: np.ndarray, white: np.ndarray) -> str:
     """Outlines as pixels: unlike paths, they stay small when an untrained model predicts noise."""
-    size = [max(1, round(_PIXELS * side / max(white.shape))) for side in white.shape]
+    size = [max(1, round(pictures.PIXELS * side / max(white.shape))) for side in white.shape]
     grid = np.ix_(*(np.arange(new) * old // new for new, old in zip(size, white.shape, strict=True)))
     edges = outline(coloured[grid], 3).astype(int)
     indices = np.where(edges > 0, 2 + (edges - 1) % len(_COLOURS), outline(white[grid], 2) > 0)
-    return _png(indices, bytes.fromhex("000000ffffff" + "".join(colour[1:] for colour in _COLOURS)))
-
-
-def _frame(inputs: np.ndarray) -> str:
-    pixels = np.nan_to_num(inputs.astype(float))
-    pixels = pixels if pixels.shape[-1] == 3 else pixels[..., 0]
-    step = max(1, max(pixels.shape[:2]) // _PIXELS)
-    return _png((255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1))[::step, ::step])
-
-
-def _png(pixels: np.ndarray, palette: bytes | None = None) -> str:
-    """A data URL. With a palette, the pixels are its indices, and the first is transparent."""
-    from PIL import Image
-
-    image, file = Image.fromarray(pixels.astype(np.uint8)), io.BytesIO()
-    if palette:
-        image.putpalette(palette)
-        image.info["transparency"] = 0
-    image.save(file, "PNG")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return pictures.png(indices, bytes.fromhex("000000ffffff" + "".join(colour[1:] for colour in _COLOURS)))

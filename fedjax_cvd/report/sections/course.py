@@ -1,15 +1,17 @@
 """How training went: curves over the rounds, and their ends and extremes."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from fedjax_cvd.data.description import ALL_SITES
 from fedjax_cvd.report import plots
-from fedjax_cvd.report.blocks import Cell, Figure, Number, Table, sentences
+from fedjax_cvd.report.blocks import Cell, Figure, Number, Table, listed, sentences
 from fedjax_cvd.report.experiments import Experiment
-from fedjax_cvd.report.methods import Method
+from fedjax_cvd.report.methods import Curve, Method, Scores
 from fedjax_cvd.report.statistics import NO_SAMPLE, Sample
 from fedjax_cvd.report.units import DRIFTS, unit_of
 
@@ -18,27 +20,57 @@ _TRAINING = {
     "loss_drift": ("Loss drift", "A client's loss after its local training, less the loss before."),
     "parameter_drift": ("Parameter drift", "How far local training moves a client's parameters."),
 }
+_STAGES = {"pretrain": "pretraining only", "average": "the first average", "public": "the public site only"}
+_TRAVELLING = ("iil", "ciil")
+_MOST_CLIENTS = 27
 
 
 def figures(experiment: Experiment) -> list[Figure]:
-    split = experiment.sweep.split
-    wanted = [
-        (m, split, f"{unit_of(m).title} on {experiment.sweep.scored_data}", "")
-        for m in experiment.sweep.headline[:2]
-    ]
+    sweep, found = experiment.sweep, []
+    wanted = [(m, sweep.split, f"{unit_of(m).title} on {sweep.scored_data}", "") for m in sweep.headline[:2]]
     wanted += [(metric, "train", *words) for metric, words in _TRAINING.items()]
-    found = []
+    travellers = dict.fromkeys(m.algorithm for m in experiment.methods if m.algorithm in _TRAVELLING)
+    visits = f"For {listed(list(travellers))} a round is one visit to one client." * bool(travellers)
     for metric, where, title, note in wanted:
-        series = [one for method in experiment.methods for one in _series(experiment, method, metric, where)]
+        series = by_method(experiment, metric, where)
         if any(one.x.size > 1 for one in series):
-            level = experiment.level(metric, where)
-            drawing = plots.lines(series, "round", level, percent=unit_of(metric).symbol == "%")
-            found.append(Figure(f"curve-{metric}", title, drawing, note or plots.band_note(series)))
+            levels = experiment.levels(metric, where)
+            drawing = plots.lines(series, "round", levels, percent=unit_of(metric).symbol == "%")
+            note = sentences(note or plots.band_note(series), visits)
+            found.append(Figure(f"curve-{metric}", title, drawing, note))
+    return found
+
+
+def by_method(experiment: Experiment, metric: str, split: str, slice: str = "") -> list[plots.Series]:
+    return [
+        one
+        for m in experiment.methods
+        for one in _series(m.name, experiment.styles[m.name], m.curve(metric, split, slice=slice), metric)
+    ]
+
+
+def client_losses(experiment: Experiment) -> list[Figure]:
+    found: list[Figure] = []
+    for method in experiment.methods:
+        clients = [client for client in method.scores.details["site"].unique() if client != ALL_SITES]
+        series = [
+            one
+            for client, style in plots.styles(clients[:_MOST_CLIENTS]).items()
+            for one in _series(client, style, method.curve("loss", "train", client), "loss")
+        ]
+        if len(series) > 1 and any(one.x.size > 1 for one in series):
+            note = sentences(
+                "A client is named after its group and its view." * experiment.sweep.clustering,
+                f"These are the first {_MOST_CLIENTS} of {len(clients):,}." * (len(clients) > _MOST_CLIENTS),
+                plots.band_note(series),
+            )
+            title = f"Each client's training loss: {method.name}"
+            found.append(Figure(f"client-losses-{len(found) + 1}", title, plots.lines(series, "round"), note))
     return found
 
 
 def table(experiment: Experiment) -> list[Table]:
-    sweep, methods = experiment.sweep, experiment.methods
+    sweep, methods = experiment.sweep, [*experiment.methods, *experiment.rules]
     courses = [_course(method, sweep.metric) for method in methods]
     columns: dict[str, Sequence[Cell]] = {"method": [method.name for method in methods]}
     for name in dict.fromkeys(name for course in courses for name in course):
@@ -46,26 +78,44 @@ def table(experiment: Experiment) -> list[Table]:
     if len(columns) == 2:
         return []
     note = sentences(
-        f"The peak is each seed's best round on the {sweep.split} data itself, which flatters it."
+        f"The peak is each seed's best round, as judged on {sweep.judge}, which flatters it."
         * ("peak" in columns),
         f"Validation-chosen is the {sweep.split} score at each seed's best round on validation data."
         * ("validation-chosen" in columns),
     )
+    oracle = sweep.clustering and bool(sweep.data["labels"])
+    header = [name + " (oracle)" * (oracle and name.startswith("peak")) for name in columns]
     title = f"{sweep.unit.title} over the scored rounds"
-    return [Table("course", title, list(columns), list(zip(*columns.values(), strict=True)), note)]
+    return [Table("course", title, header, list(zip(*columns.values(), strict=True)), note)]
 
 
-def _series(experiment: Experiment, method: Method, metric: str, split: str) -> list[plots.Series]:
-    curve = method.curve(metric, split)
+def stages(experiment: Experiment) -> list[Table]:
+    """The scores before the first round. Variants of an algorithm that share a stage show it once."""
+    sweep, rows, seen = experiment.sweep, [], set()
+    for method in experiment.methods:
+        own = sweep.earlier[sweep.earlier["config"] == method.config]
+        for stage, scores in own.groupby("stage", observed=True, sort=False):
+            then = dataclasses.replace(method, model="global", scores=Scores(scores, scores, scores))
+            cells = [then.cell(metric) for metric in sweep.headline]
+            if (
+                not math.isnan(cells[0].value)
+                and (key := (method.algorithm, stage, *map(str, cells))) not in seen
+            ):
+                seen.add(key)
+                rows.append([method.name, _STAGES.get(stage, stage), *cells])
+        if rows and rows[-1][0] == method.name:
+            rows.append([method.name, "the last round", *map(method.cell, sweep.headline)])
+    header = ["method", "after", *(unit_of(metric).heading for metric in sweep.headline)]
+    simple = [[rule.name, "", *map(rule.cell, sweep.headline)] for rule in experiment.rules]
+    return [Table("stages", "Scores before the first round", header, rows + simple)] * bool(rows)
+
+
+def _series(name: str, style: plots.Style, curve: Curve, metric: str) -> list[plots.Series]:
     if not np.isfinite(curve.values).any():
         return []
     values = pd.DataFrame(np.where(np.isfinite(curve.values), curve.values, np.nan) * unit_of(metric).scale)
     spread = values.std().to_numpy() if len(values) > 1 else None
-    return [
-        plots.Series(
-            method.name, experiment.styles[method.name], curve.rounds, values.mean().to_numpy(), spread
-        )
-    ]
+    return [plots.Series(name, style, curve.rounds, values.mean().to_numpy(), spread)]
 
 
 def _course(method: Method, metric: str) -> dict[str, Number]:

@@ -1,7 +1,5 @@
 """The runs that diverged, and those that collapsed to one class."""
 
-import numpy as np
-
 from fedjax_cvd.report import choice
 from fedjax_cvd.report.blocks import Number, Row, Table
 from fedjax_cvd.report.sweep import Sweep
@@ -21,10 +19,7 @@ def tables(sweep: Sweep) -> list[Table]:
     else:
         note += f" A collapsed one gives nearly every {sweep.split} example the same class, and stays in."
     totals = [[name, *(Number(n, digits=0) for n in own)] for name, own in counts.iterrows()]
-    settings = _own_settings(sweep)
-    majority = sweep.data["labels"][
-        np.sum([s["train"] for s in sweep.data["label_counts"].values()], 0).argmax()
-    ]
+    settings, majority = _own_settings(sweep), sweep.commonest
     rows: list[Row] = [
         [
             run.run,

@@ -41,7 +41,8 @@ def long_tail(experiment: Experiment) -> list[Table]:
     metric = "dice" if experiment.sweep.data["task"] == "segmentation" else "f1"
     counts = {label: count for label, (_, count) in _by_frequency(experiment.sweep).items()}
     samples = {
-        m: {label: m.sample(metric, slice=f"label={label}") for label in counts} for m in experiment.methods
+        m: {label: m.sample(metric, slice=f"label={label}") for label in counts}
+        for m in (*experiment.methods, *experiment.rules)
     }
     samples = {method: own for method, own in samples.items() if any(s.values.size for s in own.values())}
     if not samples or len(counts) < 3:

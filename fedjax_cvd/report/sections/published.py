@@ -10,18 +10,19 @@ from fedjax_cvd.report.experiments import Experiment
 from fedjax_cvd.report.methods import Method
 from fedjax_cvd.report.units import DRIFTS, unit_of
 
+_AS_GOOD_AS_IID = 99_999
+
 
 def tables(experiment: Experiment) -> list[Table]:
     path = experiment.sweep.artefacts / "published.csv"
     if not (experiment.sweep.data.get("benchmark") and path.is_file()):
         return []
-    # Where FedAvg ran with both weightings, the papers' is the one by size.
+    # Of an algorithm's variants, such as FedAvg's two weightings, the papers' is the plain one.
     by_name = sorted(experiment.methods, key=lambda method: method.name == method.algorithm)
     ours = {method.algorithm: method for method in by_name}
+    rules = experiment.rules
     rows = pd.DataFrame(files.read_csv(path))
-    rows = rows[
-        rows["algorithm"].isin(list(ours)) & rows["partition"].isin(["", experiment.condition("partition")])
-    ]
+    rows = rows[rows["algorithm"].isin(list(ours)) & rows["partition"].isin(["", _partition(experiment)])]
     if rows.empty:
         return []
     model = experiment.condition("model")
@@ -34,13 +35,14 @@ def tables(experiment: Experiment) -> list[Table]:
     )
     if rows["site"].nunique() == 1:
         rows = rows.assign(column=[_heading(metric) for metric in rows["metric"]])
-        return [_table("published", "Ours and published", rows, ours, note, folded=False)]
+        return [_table("published", "Ours and published", rows, ours, rules, note, folded=False)]
     return [
         _table(
             f"published-{metric}",
             f"{unit_of(metric).title}, ours and published",
             own.assign(column=own["site"]),
             ours,
+            rules,
             note,
             folded=metric not in experiment.sweep.headline,
         )
@@ -48,12 +50,27 @@ def tables(experiment: Experiment) -> list[Table]:
     ]
 
 
+def _partition(experiment: Experiment) -> str:
+    """As `published.csv` names it."""
+    partition = experiment.condition("partition")
+    if partition != "dirichlet-by-class":
+        return partition
+    alpha = float(experiment.condition(f"{partition}.alpha"))
+    return "iid" if alpha >= _AS_GOOD_AS_IID else f"{partition}:{alpha:g}"
+
+
 def _heading(metric: str) -> str:
     return "average " * (metric in DRIFTS) + unit_of(metric).heading
 
 
 def _table(
-    name: str, title: str, rows: pd.DataFrame, ours: dict[str, Method], note: str, folded: bool
+    name: str,
+    title: str,
+    rows: pd.DataFrame,
+    ours: dict[str, Method],
+    rules: list[Method],
+    note: str,
+    folded: bool,
 ) -> Table:
     columns, body = list(rows["column"].unique()), []
     labels = [
@@ -72,5 +89,8 @@ def _table(
             )
             mine[row.column] = method.number(row.metric, sample)
             theirs[row.column] = unit_of(row.metric).number(float(row.value), float(row.sd or "nan"))
+        label = label.replace(row.algorithm, ours[row.algorithm].name, 1)
         body += [[label, "ours", *mine.values()], [label, "published", *theirs.values()]]
+    places = list(rows.drop_duplicates("column").itertuples())
+    body += [[rule.name, "ours", *(rule.cell(at.metric, at.site) for at in places)] for rule in rules]
     return Table(name, title, ["method", "result", *columns], body, note, folded)

@@ -1,11 +1,11 @@
-"""The last round's scores by site and by subgroup, and what a round costs to send."""
+"""The last round's scores by site, and what a round costs to send."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
 
 from fedjax_cvd.data.description import ALL_SITES
-from fedjax_cvd.report.blocks import Number, Row, Table, shaded
+from fedjax_cvd.report.blocks import Number, Row, Table
 from fedjax_cvd.report.experiments import FEW_SITES, Experiment
 from fedjax_cvd.report.methods import Method
 from fedjax_cvd.report.units import unit_of
@@ -40,6 +40,7 @@ def by_site(experiment: Experiment) -> list[Table]:
         if len(sites) < 2 and split == sweep.split:
             continue
         sites = [ALL_SITES, *sites] if len(sites) > 1 else sites
+        examples = "samples" if sweep.clustering else f"{split} data"
         for metric in (*sweep.headline, *_FURTHER):
             columns = [
                 emphasised(rows, [m.cell(metric, site, split=split) for m in rows], metric) for site in sites
@@ -47,7 +48,7 @@ def by_site(experiment: Experiment) -> list[Table]:
             if any(not math.isnan(cell.value) for column in columns for cell in column):
                 table = Table(
                     f"sites-{split}-{metric}",
-                    f"{unit_of(metric).title} on each site's {split} data",
+                    f"{unit_of(metric).title} on each site's {examples}",
                     ["method", *sites],
                     list(zip([method.name for method in rows], *columns, strict=True)),
                     _NOTES.get(metric, ""),
@@ -57,44 +58,23 @@ def by_site(experiment: Experiment) -> list[Table]:
     return tables
 
 
-def cross_site(experiment: Experiment) -> list[Table]:
-    sweep, sites = experiment.sweep, experiment.sites(experiment.sweep.split)
-    models = [model for method in experiment.methods for model in method.site_models]
-    if len(sites) < 2 or not models:
-        return []
-    rows: list[Row] = [[model.name, *(model.cell(sweep.metric, site) for site in sites)] for model in models]
-    title = f"{sweep.unit.title} of each site's own model (rows) on each site's {sweep.split} data (columns)"
-    return [Table("cross-site", title, ["model", *sites], shaded(rows))]
-
-
-def by_subgroup(experiment: Experiment) -> list[Table]:
-    sweep, rows = experiment.sweep, [*experiment.methods, *experiment.rules]
-    keys = (key for method in experiment.methods for key in method.scores.samples if key.split == sweep.split)
-    groups = sorted({key.slice for key in keys if key.slice and not key.slice.startswith("label=")})
-    return [
-        Table(
-            f"subgroups-{metric}",
-            f"{unit_of(metric).title} by sex and age",
-            ["method", "everyone", *groups],
-            [[m.name, *(m.cell(metric, slice=group) for group in ("", *groups))] for m in rows],
-            "Groups differ in size and in their mix of labels: read each against its constant predictor.",
-            folded=metric != sweep.metric,
-        )
-        for metric in sweep.headline[:2]
-        if groups
-    ]
-
-
 def traffic(experiment: Experiment) -> list[Table]:
     rows: list[Row] = [
-        [method.name, *(Number(count, digits=0) for count in sizes), Number(sum(sizes) / 1e6, digits=3)]
+        [
+            method.name,
+            *(Number(count, digits=0) for count in sizes),
+            Number(sum(sizes) / 1e6, digits=3),
+            *[Number(sizes[0] * method.round / 1e6, digits=3)] * experiment.sweep.clustering,
+        ]
         for method in experiment.methods
         if sum(sizes := [method.sample(f"bytes_{way}", split="train").mean for way in ("up", "down")]) > 0
     ]
-    header = ["method", "bytes sent", "bytes received", "both (MB)"]
-    return [Table("traffic", "What one client exchanges in one round, uncompressed", header, rows)] * bool(
-        rows
-    )
+    header, note = ["method", "bytes sent", "bytes received", "both (MB)"], ""
+    if experiment.sweep.clustering:
+        header.append("sent in all rounds (MB)")
+        note = "A client holds one view of one group. What it sends before the first round is not counted."
+    title = "What one client exchanges in one round, uncompressed"
+    return [Table("traffic", title, header, rows, note)] * bool(rows)
 
 
 def _other_models(method: Method) -> list[Method]:

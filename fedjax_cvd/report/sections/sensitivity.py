@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedjax_cvd.report import choice, plots
-from fedjax_cvd.report.blocks import Block, Cell, Figure, Number, Row, Table, shaded
+from fedjax_cvd.report.blocks import Block, Cell, Figure, Number, Row, Table, sentences, shaded
 from fedjax_cvd.report.experiments import Experiment
 
 
@@ -49,9 +49,9 @@ def _best_by_value(experiment: Experiment, setting: str) -> pd.DataFrame:
     return rows[rows["value"] != ""].drop_duplicates(["method", "value"]).sort_values("config")
 
 
-def _values(rows: pd.DataFrame) -> tuple[list[str], bool]:
+def ordered(column: pd.Series) -> tuple[list[str], bool]:
     """In order, and whether they are numbers. `none` turns a number off, and comes first."""
-    values = list(rows["value"].unique())
+    values = list(column.unique())
     try:
         return sorted(values, key=lambda value: -math.inf if value == "none" else float(value)), True
     except ValueError:
@@ -60,7 +60,7 @@ def _values(rows: pd.DataFrame) -> tuple[list[str], bool]:
 
 def _matrix(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     matrix = rows.pivot(index="method", columns="value", values=column)
-    return matrix.loc[rows["method"].unique(), _values(rows)[0]]
+    return matrix.loc[rows["method"].unique(), ordered(rows["value"])[0]]
 
 
 def _spread(rows: pd.DataFrame, column: str) -> tuple[float, float] | None:
@@ -85,12 +85,14 @@ def _spreads(experiment: Experiment, best: dict[str, pd.DataFrame]) -> list[Tabl
         *(f"{when}, across {what}" for when in ("final", "peak") for what in ("algorithms", "its values")),
     ]
     title = f"Algorithm or setting? The range of mean {unit.name}, in points"
-    note = "Federated methods only. A diverged seed counts at the constant predictor's score."
+    note = "Federated methods only. A diverged seed counts " + (
+        "as zero." if experiment.sweep.clustering else "at the constant predictor's score."
+    )
     return [Table("spread", title, header, rows, note)] * bool(rows)
 
 
 def _figure(experiment: Experiment, setting: str, rows: pd.DataFrame) -> list[Figure]:
-    sweep, (values, numeric) = experiment.sweep, _values(rows)
+    sweep, (values, numeric) = experiment.sweep, ordered(rows["value"])
     if not numeric:
         return []
     series = [
@@ -100,12 +102,12 @@ def _figure(experiment: Experiment, setting: str, rows: pd.DataFrame) -> list[Fi
         for method, scores in _matrix(rows, "score").iterrows()
     ]
     labels = [value if value == "none" else f"{float(value):.4g}" for value in values]
-    drawing = plots.lines(series, setting, experiment.level(sweep.metric), x_labels=labels)
-    return [Figure(_stem(setting), f"{sweep.unit.title} by {setting}", drawing, _note(experiment, rows))]
+    drawing = plots.lines(series, setting, experiment.levels(sweep.metric), x_labels=labels)
+    return [Figure(stem(setting), f"{sweep.unit.title} by {setting}", drawing, _note(experiment, rows))]
 
 
 def _table(experiment: Experiment, setting: str, rows: pd.DataFrame) -> Table:
-    unit, (values, numeric) = experiment.sweep.unit, _values(rows)
+    unit, (values, numeric) = experiment.sweep.unit, ordered(rows["value"])
     cells: dict[tuple[str, str], Cell] = {
         (row.method, row.value): unit.number(row.score, row.sd)
         if row.seeds
@@ -114,9 +116,8 @@ def _table(experiment: Experiment, setting: str, rows: pd.DataFrame) -> Table:
     }
     body = [[name, *(cells.get((name, value), "") for value in values)] for name in rows["method"].unique()]
     title = f"{unit.title} by {setting}"
-    return Table(
-        _stem(setting), title, ["method", *values], shaded(body), _note(experiment, rows), folded=numeric
-    )
+    note = sentences(_note(experiment, rows), experiment.rules_in_words(experiment.sweep.metric))
+    return Table(stem(setting), title, ["method", *values], shaded(body), note, folded=numeric)
 
 
 def _against_fedavg(experiment: Experiment, rows: pd.DataFrame) -> list[Table]:
@@ -131,8 +132,9 @@ def _against_fedavg(experiment: Experiment, rows: pd.DataFrame) -> list[Table]:
 
 def _note(experiment: Experiment, rows: pd.DataFrame) -> str:
     others = any(len(experiment.tuned[method]) > 1 for method in rows["method"].unique())
-    return "At each value, a method has the best of its other settings." * others
+    judge = f", by {experiment.sweep.judge}" * experiment.sweep.clustering
+    return f"At each value, a method has the best of its other settings{judge}." * others
 
 
-def _stem(setting: str) -> str:
+def stem(setting: str) -> str:
     return "sensitivity-" + re.sub(r"[^\w-]", "-", setting, flags=re.ASCII)

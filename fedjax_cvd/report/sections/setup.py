@@ -25,7 +25,7 @@ def of_methods(experiment: Experiment) -> list[Table]:
     return [Table("settings", "The settings behind these scores", ["method", "settings"], rows, folded=True)]
 
 
-def all_settings(sweep: Sweep, candidates: pd.DataFrame) -> list[Table]:
+def all_settings(sweep: Sweep, candidates: pd.DataFrame, note: str) -> list[Table]:
     if candidates["chosen"].all():
         return []
     ranked = candidates.sort_values("score", ascending=False, kind="stable")
@@ -43,14 +43,15 @@ def all_settings(sweep: Sweep, candidates: pd.DataFrame) -> list[Table]:
     ]
     header = [
         "algorithm",
-        sweep.split,
+        sweep.unit.name if sweep.clustering else sweep.split,
         *["on validation"] * validated,
         "seeds",
         "diverged",
         "round",
         "settings",
     ]
-    return [Table("all-settings", f"{unit.title} of every point of the grid", header, rows, folded=True)]
+    title = f"{unit.title} of every point of the grid"
+    return [Table("all-settings", title, header, rows, note, folded=True)]
 
 
 def record(sweep: Sweep) -> Table:

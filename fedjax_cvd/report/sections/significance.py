@@ -24,6 +24,8 @@ def tables(experiment: Experiment, testing: Testing) -> list[Table]:
         if experiment.condition("split") == "random"
         else "All seeds share one test set, so this weighs chance in training, not in the choice of patients."
     )
+    if sweep.clustering:
+        doubt = "All seeds cluster the same samples, so this weighs chance in dealing them and in training."
     for metric in sweep.headline[:2]:
         pairs = p_values(experiment, metric, testing)
         if all(map(math.isnan, pairs.values())):

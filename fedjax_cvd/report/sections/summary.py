@@ -1,9 +1,9 @@
-"""The first table and plot: every method's headline scores beside the constant predictor's."""
+"""The first table and plot: every method's headline scores beside the simple rules'."""
 
 import math
 from collections.abc import Sequence
 
-from fedjax_cvd.report import choice, plots
+from fedjax_cvd.report import choice, plots, rules
 from fedjax_cvd.report.blocks import Cell, Figure, Table, sentences
 from fedjax_cvd.report.experiments import FEW_SITES, Experiment
 from fedjax_cvd.report.methods import RULE, Method
@@ -14,8 +14,11 @@ _MOST_LISTED = 24
 
 
 def of_methods(experiment: Experiment) -> Table:
-    rows = [row for method in experiment.attempted for row in _with_site_models(method)]
-    return _table(experiment, rows, "Each method at its best settings." * bool(experiment.chosen_on))
+    rows = [row for method in experiment.attempted for row in _with_site_models(experiment, method)]
+    note = (
+        f"Each method at its best settings{f', by {experiment.sweep.judge}' * experiment.sweep.clustering}."
+    )
+    return _table(experiment, rows, note * bool(experiment.chosen_on))
 
 
 def of_runs(experiment: Experiment) -> Table:
@@ -27,7 +30,10 @@ def of_runs(experiment: Experiment) -> Table:
     rows = [
         row
         for method in experiment.attempted
-        for row in (*_with_site_models(method), *(other for other in others if other.name == method.name))
+        for row in (
+            *_with_site_models(experiment, method),
+            *(other for other in others if other.name == method.name),
+        )
     ]
     return _table(experiment, rows, "Each method's chosen settings come first." * bool(experiment.chosen_on))
 
@@ -39,25 +45,25 @@ def figure(experiment: Experiment) -> list[Figure]:
             row.name, experiment.styles[method.name], values * sweep.unit.scale, row.cell(sweep.metric).shown
         )
         for method in experiment.methods
-        for row in _with_site_models(method)
+        for row in _with_site_models(experiment, method)
         if (values := row.sample(sweep.metric).values).size
     ]
     if not rows:
         return []
-    drawing = plots.dots(rows, experiment.level(sweep.metric))
+    drawing = plots.dots(rows, experiment.levels(sweep.metric))
     return [Figure("summary", f"{sweep.unit.title} on {sweep.scored_data}: seeds and their mean", drawing)]
 
 
-def _with_site_models(method: Method) -> list[Method]:
+def _with_site_models(experiment: Experiment, method: Method) -> list[Method]:
     sites = method.site_models
-    return [method, *sites] if 1 < len(sites) <= FEW_SITES else [method]
+    return [method, *(sites if 1 < len(sites) <= FEW_SITES else method.best_site(experiment.sweep.metric))]
 
 
 def _table(experiment: Experiment, methods: Sequence[Method], note: str) -> Table:
     sweep, rows = experiment.sweep, [*methods, *experiment.rules]
     metrics = [*sweep.headline, *["recall"] * (sweep.data["task"] == "binary")]
     columns: dict[str, Sequence[Cell]] = {"method": [method.name for method in rows]}
-    for metric in metrics:
+    for metric in [*metrics, *["group_nmi"] * bool(experiment.rules[0].sample("group_nmi").values.size)]:
         columns[unit_of(metric).heading] = emphasised(rows, [m.cell(metric) for m in rows], metric)
         if metric == "accuracy":
             columns["95% interval"] = [_interval(method) for method in rows]
@@ -68,11 +74,14 @@ def _table(experiment: Experiment, methods: Sequence[Method], note: str) -> Tabl
     notes = sentences(
         note,
         "The interval is Wilson's, for one seed's test examples." * ("95% interval" in columns),
-        f"Recall is of '{sweep.data['labels'][-1]}'." * ("recall" in metrics),
+        f"Recall is of '{sweep.data['labels'][-1]}'." if "recall" in metrics else "",
         f"Personalised is the {sweep.unit.name} when each client's own model scores its patients."
         * ("personalised" in columns),
         "'local' scores each patient with their own client's model, and 'local: NAME' everyone with that one."
         * any(method.model.startswith("site:") for method in rows),
+        experiment.best_site_note * any(method.name.endswith("(best site)") for method in rows),
+        "The simple rules are fitted to the patients of the methods that leave out the fewest."
+        * bool(choice.varying(experiment.settings.filter(rules.NARROWING))),
     )
     title = f"Scores on all {'samples' if sweep.clustering else f'{sweep.split} data'}, mean ± SD over seeds"
     return Table("summary", title, list(columns), list(zip(*columns.values(), strict=True)), notes)

@@ -20,14 +20,15 @@ class _Paper:
     """What a benchmark's tables share.
 
     Attributes:
-        networks, partition: What the scores are of. A name is empty if the paper does not say.
+        networks, partition: What the scores are of. A name is empty if the paper does not say. With the
+            partition `None`, the columns are partitions, as `NAME[:ALPHA]`, in the place of sites.
         personal: The algorithms whose columns for the sites are of their personal models.
     """
 
     source: str
     caveat: str
     networks: tuple[str, ...]
-    partition: str = "natural"
+    partition: str | None = "natural"
     personal: tuple[str, ...] = ()
 
 
@@ -37,7 +38,15 @@ _FEDCVD_CAVEAT = (
     "Its FedProx, FedInit and Ditto weigh sites equally too; --published does the same. "
     "We take its Ditto and FedALA for personal models at the sites and the global one under GLOBAL."
 )
+_HFMVC = _Paper(
+    "the supplement to HFMVC (Jiang et al., ACM Multimedia 2024), over five runs",
+    "They are context, not targets. It does not say how it adapted the other methods to clients, how many "
+    "clients three of its data sets had, or at which round it stopped, which may have been the best.",
+    networks=("",),
+    partition=None,
+)
 _PAPERS = {
+    **dict.fromkeys(("mnist-usps", "bdgp", "multi-fashion", "caltech-5v"), _HFMVC),
     "fed-ecg": _Paper(_FEDCVD, _FEDCVD_CAVEAT, ("resnet1d-34", "transformer"), personal=("ditto", "fedala")),
     "fed-echo": _Paper(_FEDCVD, _FEDCVD_CAVEAT, ("unet", "unetr"), personal=("ditto", "fedala")),
     "heart-failure": _Paper(
@@ -61,7 +70,7 @@ def write(workdir: Path, benchmark: str) -> None:
     """Writes `published.csv`, with scores as fractions, as in `metrics.csv`."""
     if paper := _PAPERS.get(benchmark):
         rows = [
-            (network, paper.partition, *score, paper.source, paper.caveat)
+            (network, *score, paper.source, paper.caveat)
             for network in paper.networks
             for score in _scores(
                 Path(__file__).with_name(f"{benchmark}{network and '.'}{network}.csv"), paper
@@ -75,9 +84,10 @@ def _scores(path: Path, paper: _Paper) -> Iterator[tuple[str, ...]]:
     for row, (method, metric) in enumerate(zip(table.pop("method"), table.pop("metric"), strict=True)):
         algorithm, _, home = method.partition(":")
         scale = 1 if metric in _NOT_IN_PERCENT else 100
-        for site, cells in table.items():
+        for column, cells in table.items():
+            partition, site = (column, ALL_SITES) if paper.partition is None else (paper.partition, column)
             personal = algorithm in paper.personal and site != ALL_SITES
             model = f"site:{home}" if home else "personal" if personal else "global"
             mean, sd = (part and f"{float(part) / scale:.6g}" for part in cells[row].partition("±")[::2])
             if mean:
-                yield algorithm, model, site, metric, mean, sd
+                yield partition, algorithm, model, site, metric, mean, sd

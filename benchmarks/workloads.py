@@ -1,4 +1,4 @@
-"""The work that is timed. All of it is FedAvg on real records."""
+"""The work that is timed. All of it is FedAvg, on real records but for the simulated CT scans."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -47,6 +47,12 @@ def _echo(model: str, sites: tuple[int, ...], **settings: Any) -> Workload:
     title = f"one `{model}` run on CAMUS, batch 8"
     settings = {"model": model, "batch_size": 8, **settings}
     return Workload(title, "fed-echo", {"": "echo/camus"}, {"views": "2CH,4CH"}, settings, sites)
+
+
+def _ct(model: str, sites: tuple[int, ...]) -> Workload:
+    title = f"one `{model}` run on simulated CT at 24 x 64 x 64, batch 8"
+    settings = {"model": model, "optimizer": "adam", "lr": 0.0001, "batch_size": 8, "rounds": 1}
+    return Workload(title, "ct-phantom", {}, {"scale": 0.03, "size": 64, "slices": 24}, settings, sites)
 
 
 WORKLOADS = {
@@ -108,6 +114,8 @@ WORKLOADS = {
         {"model": "convnextv2-atto", "lr": 0.001, "batch_size": 32, "rounds": 1},
         sites=(256, 512),
     ),
+    "ct": _ct("i3d", (16, 32)),
+    "ct-resnet": _ct("resnet3d", (32, 64)),
 }
 
 _QUICK: dict[str, dict[str, Any]] = {
@@ -118,6 +126,8 @@ _QUICK: dict[str, dict[str, Any]] = {
     "unet-compact": {"sites": (8, 12), "rounds": 1},
     "cnn": {"local_epochs": 1, "rounds": 1},
     "convnext": {"sites": (32, 64)},
+    "ct": {"sites": (8, 16)},
+    "ct-resnet": {"sites": (8, 16)},
 }
 
 

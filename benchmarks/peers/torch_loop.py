@@ -30,7 +30,8 @@ class Server:
         torch.set_num_threads(tuning.threads)
         torch.manual_seed(0)
         self._work, self._lr, self._tuning = work, run.lr, tuning
-        self._format = torch.channels_last if tuning.channels_last else torch.contiguous_format
+        last = torch.channels_last_3d if run.test.inputs.ndim == 5 else torch.channels_last
+        self._format = last if tuning.channels_last else torch.contiguous_format
         self._model = torch_models.build(work.model, run)
         if tuning.as_images:
             self._model = torch_models.as_images(self._model)
@@ -118,11 +119,11 @@ def measure_as_images(work: Mapping[str, Any], scored: bool, **_: Any) -> dict[s
 
 
 def _fastest(work: Work) -> Tuning:
-    """Tries the settings that can matter: overheads for a tiny model, and the layout for images."""
+    """Tries the settings that can matter: overheads for a tiny model, and the layout for the rest."""
     run, cores = next(work.runs()), torch.get_num_threads()
     rank = run.test.inputs.ndim - 1
     threads, optimizers = ({1, cores}, ("fused", "foreach")) if rank == 1 else ({cores}, ("fused",))
-    tunings = list(itertools.starmap(Tuning, itertools.product(threads, optimizers, {False, rank == 3})))
+    tunings = list(itertools.starmap(Tuning, itertools.product(threads, optimizers, {False, rank >= 3})))
     return tunings[0] if len(tunings) == 1 else min(tunings, key=lambda tuning: _trial(work, run, tuning))
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.peers import torch_classifiers
+from benchmarks.peers import torch_classifiers, torch_ct
 from benchmarks.peers.work import Records, Run
 
 Tensors = tuple[torch.Tensor, torch.Tensor]
@@ -76,6 +76,8 @@ _MODELS: dict[str, Callable[[int, int], nn.Module]] = {
     "unet": lambda channels, outputs: UNet(channels, outputs, 64),
     "cnn": torch_classifiers.cnn,
     "convnextv2-atto": torch_classifiers.convnext_atto,
+    "i3d": torch_ct.i3d,
+    "resnet3d": torch_ct.resnet3d,
 }
 
 

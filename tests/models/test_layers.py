@@ -98,3 +98,12 @@ def test_attention_follows_its_equation():
     ]
     found = jax.jit(SelfAttention(2, input_bias=False).apply)({"params": params}, x)
     np.testing.assert_allclose(found[0], np.hstack(heads) @ out + bias, atol=1e-5)
+
+
+@pytest.mark.parametrize("space", [(), (1, 1, 1)])
+@pytest.mark.parametrize("rows", [1, 2])
+def test_batch_norm_can_fall_back_on_its_estimates_for_one_real_row(space, rows):
+    x, layer = normal(4, *space, 3), BatchNorm(epsilon=1e-3, falls_back=True)
+    y, _ = jax.jit(lambda x: layer.apply(VARIABLES, x, np.arange(4) < rows, True, mutable=True))(x)
+    mean, variance = (MEAN, VARIANCE) if rows == 1 else (x[:2].mean(0), x[:2].var(0))
+    np.testing.assert_allclose(y[0], (x[0] - mean) / np.sqrt(variance + 1e-3) * SCALE + SHIFT, atol=1e-5)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from fedjax_cvd.models.ops import patches, tiled, winograd
+from fedjax_cvd.models.ops import patches, tiled, volumes, winograd
 from fedjax_cvd.models.ops.backend import on_cpu
 from fedjax_cvd.models.ops.padding import Padding, resize
 
@@ -49,9 +49,15 @@ def cpu_conv(x: jax.Array, kernel: jax.Array, stride: Sequence[int], padding: Pa
         if step > 1:
             x, kernel = _fold_stride(x, kernel, axis, step, padding[axis])
     padding = tuple(pad if step == 1 else (0, 0) for pad, step in zip(padding, stride, strict=True))
+    return _unstrided_conv(x, kernel, padding)
+
+
+def _unstrided_conv(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
     if math.prod(kernel.shape[:-2]) == 1:
         x = jnp.pad(x, ((0, 0), *padding, (0, 0)))
         return (x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])).reshape(*x.shape[:-1], -1)
+    if len(padding) == 3:
+        return volumes.volume_conv(x, kernel, padding, _unstrided_conv)
     if size := tiled.tile_size(x.shape, kernel.shape, x.dtype):
         return tiled.tiled_conv(x, kernel, padding[0], size)
     if winograd.suits(x.shape, kernel.shape, x.dtype):

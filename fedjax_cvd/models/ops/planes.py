@@ -1,7 +1,7 @@
 """What the tiled convolutions share: a tile's correlation as a few products between transformed planes.
 
 Tiles are `(positions in a tile, tiles, channels)`, so each transform is one matrix product and the sum over
-channels is one batched product.
+channels is one batched product. Tiles and kernel may both have a second axis, of separate convolutions.
 """
 
 from typing import NamedTuple
@@ -24,20 +24,20 @@ class Transforms(NamedTuple):
 
 def forward(matrices: Transforms, tiles: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Saved]:
     """The output tiles for a kernel `(taps, in, out)`, and what `backward` needs."""
-    x_planes, kernel_planes = _mix(matrices.inputs, tiles), _mix(matrices.taps, kernel)
-    return _mix(matrices.outputs, x_planes @ kernel_planes), (x_planes, kernel_planes)
+    x_planes, kernel_planes = mix(matrices.inputs, tiles), mix(matrices.taps, kernel)
+    return mix(matrices.outputs, x_planes @ kernel_planes), (x_planes, kernel_planes)
 
 
 def backward(matrices: Transforms, saved: Saved, dy_tiles: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The gradients of the input tiles and of the kernel."""
     x_planes, kernel_planes = saved
-    dy_planes = _mix(matrices.outputs.T, dy_tiles)
-    dx_planes = jnp.einsum("pto,pio->pti", dy_planes, kernel_planes)
-    dkernel_planes = jnp.einsum("pti,pto->pio", x_planes, dy_planes)
-    return _mix(matrices.inputs.T, dx_planes), _mix(matrices.taps.T, dkernel_planes)
+    dy_planes = mix(matrices.outputs.T, dy_tiles)
+    dx_planes = jnp.einsum("...to,...io->...ti", dy_planes, kernel_planes)
+    dkernel_planes = jnp.einsum("...ti,...to->...io", x_planes, dy_planes)
+    return mix(matrices.inputs.T, dx_planes), mix(matrices.taps.T, dkernel_planes)
 
 
-def _mix(matrix: np.ndarray, planes: jax.Array) -> jax.Array:
+def mix(matrix: np.ndarray, planes: jax.Array) -> jax.Array:
     """Linear combinations of the planes along the first axis."""
     flat = lax.optimization_barrier(planes.reshape(len(planes), -1))  # One plain matrix product.
     return (jnp.asarray(matrix, planes.dtype) @ flat).reshape(-1, *planes.shape[1:])

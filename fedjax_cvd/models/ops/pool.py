@@ -38,8 +38,9 @@ def stock_max_pool(x: jax.Array, window: Sizes, stride: Sizes, padding: int | Pa
 def cpu_max_pool(x: jax.Array, window: Sizes, stride: Sizes, padding: int | Padding) -> jax.Array:
     # The last axis first, so that ties break in row-major order.
     for axis, geometry in reversed(list(enumerate(_axes(x, window, stride, padding), 1))):
-        if geometry != (1, 1, (0, 0)):
-            x = _pool_axis(x, axis, x.shape[axis], *geometry)
+        length, (taps, step, edges) = x.shape[axis], geometry
+        if geometry != (1, 1, (0, 0)) and not (length == 1 and 1 + sum(edges) - taps < step):
+            x = _pool_axis(x, axis, length, *geometry)
     return x
 
 

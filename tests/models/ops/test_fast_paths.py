@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from fedjax_cvd.models.ops import backend, conv, pool, tiled
+from fedjax_cvd.models.ops import backend, conv, pool, tiled, volumes
 
 # Most of the time here is compilation, and the machine code need not be fast.
 quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -56,6 +56,10 @@ CONVOLUTIONS = {
     "winograd": ((7, 9), (3, 3), (64, 65), (1, 1), ((1, 1), (2, 0))),
     "image-strided": ((9, 8), (3, 4), (2, 3), (2, 3), ((1, 0), (2, 1))),
     "patches": ((8, 13), (4, 4), (1, 5), (4, 4), ((0, 0), (0, 0))),
+    "volume-tiny": ((3, 1, 2), (3, 3, 3), (5, 3), (1, 1, 1), ((1, 1), (1, 1), (2, 0))),
+    "volume-by-slices": ((3, 5, 4), (3, 3, 2), (2, 5), (1, 1, 1), ((2, 0), (1, 1), (0, 1))),
+    "volume-by-runs": ((3, 4, 7), (2, 3, 3), (3, 4), (1, 1, 1), ((0, 1), (1, 1), (2, 1))),
+    "volume-winograd": ((9, 16, 17), (3, 3, 3), (16, 17), (1, 1, 1), ((2, 1), (1, 1), (0, 1))),
     "volume": ((4, 5, 3), (3, 2, 3), (2, 3), (1, 2, 1), ((1, 1), (0, 1), (1, 1))),
 }
 
@@ -74,6 +78,22 @@ def test_convolution_of_random_geometry(seed):
     space = window + rng.integers(0, 30, rank)
     stride = tuple(rng.choice([1, 1, 1, 2, 3], rank).tolist())
     check_conv(space.tolist(), window.tolist(), rng.choice([1, 3, 8, 33, 64], 2).tolist(), stride, padding)
+
+
+def test_a_volume_too_large_for_the_cache(monkeypatch):
+    monkeypatch.setattr(volumes, "_CACHED", 200)
+    check_conv((36, 6, 8), (7, 7, 7), (1, 8), (2, 2, 2), ((2, 3),) * 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_volume_convolution_of_random_geometry(seed):
+    rng = np.random.default_rng(seed)
+    window = rng.integers(1, 7, 3)
+    padding = tuple((int(rng.integers(k)), int(rng.integers(k))) for k in window)
+    space = np.maximum(window - np.sum(padding, 1), 1) + rng.integers(0, (3, 9)[seed % 2], 3)
+    stride = tuple(rng.choice([1, 1, 2], 3).tolist())
+    check_conv(space.tolist(), window.tolist(), rng.choice([1, 2, 3, 33], 2).tolist(), stride, padding)
 
 
 @pytest.mark.parametrize("taps", range(4, 17))
@@ -103,6 +123,9 @@ def test_transposed_convolution(space):
         ((6, 8), 2, 2, 0),
         ((7, 5), 2, 2, 0),
         ((7, 8), 3, 2, 1),
+        ((3, 5, 4), (1, 2, 2), (1, 2, 2), 0),
+        ((4, 2, 1), 3, 1, 1),
+        ((4, 5, 3), 3, 2, ((0, 1), (1, 1), (1, 1))),
     ],
 )
 def test_max_pool_with_ties(space, window, stride, padding):

@@ -23,7 +23,7 @@ def write(results: Results, federation: Federation) -> None:
         done["run"].groupby(choice.experiment_of(sweep)[done["config"]].to_numpy()).first()[:_MOST_MAPPED]
     )
     for run in done["run"]:
-        names = np.array(groups[run.rpartition("-")[0]])
+        names = np.array(groups[run.removeprefix("simulated-").rpartition("-")[0]])
         if columns := _columns(results, federation, run, "main", names):
             (results.path / "clusters").mkdir(exist_ok=True)
             files.write_csv(

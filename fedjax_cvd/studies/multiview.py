@@ -13,7 +13,6 @@ _STUDY: Layer = {
     "partition": "dirichlet-by-class",
     "dirichlet-by-class.alpha": (0.5, 1, 10, _IID),
     "clients": 5,
-    "rounds": 50,
     "seeds": "1-5",
 }
 _BOTH_ENDS: Layer = {"dirichlet-by-class.alpha": (0.5, _IID), "eval_every": 0}

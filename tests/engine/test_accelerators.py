@@ -8,6 +8,7 @@ import pytest
 
 import fedjax_cvd as fc
 from fedjax_cvd.algos import ALGORITHMS
+from fedjax_cvd.algos.contract import traits_of
 from fedjax_cvd.engine.programs import Common, Programs, Span
 from fedjax_cvd.models import MODELS
 
@@ -17,12 +18,15 @@ ALL_MODELS = [name for name in MODELS if MODELS.is_built_in(name)]
 
 def federation(model):
     shape = (1000, 12) if re.match("resnet1d|transformer|lstm", model) else (32, 32, 1)
-    if model in ("i3d", "mobilenet25d", "resnet3d"):
-        shape = (8, *shape)
-    targets = np.arange(10) % 3
+    shape = {"autoencoder": (6,), **dict.fromkeys(("i3d", "mobilenet25d", "resnet3d"), (8, 32, 32, 1))}.get(
+        model, shape
+    )
+    targets, views = np.arange(10) % 3, (2, 4) if model == "autoencoder" else None
     if model.startswith("unet"):
         targets = np.broadcast_to(targets[:, None, None], (10, 32, 32))
-    return fc.Federation.from_arrays(np.ones((10, *shape)), targets, list("ab") * 5, simulated=True)
+    return fc.Federation.from_arrays(
+        np.ones((10, *shape)), targets, list("ab") * 5, views=views, simulated=True
+    )
 
 
 def lowered(algorithm, model, platform):
@@ -36,9 +40,14 @@ def lowered(algorithm, model, platform):
     return jax.export.export(programs.train, platforms=[platform])(*arguments).mlir_module()
 
 
+def model_for(algorithm):
+    return "autoencoder" if "clustering" in traits_of(ALGORITHMS[algorithm]).tasks else "unet-compact"
+
+
 def cases():
     quick = {("fedavg", "resnet1d-compact", "tpu")}
-    pairs = [(name, "unet-compact") for name in ALL_ALGORITHMS] + [("fedavg", name) for name in ALL_MODELS]
+    pairs = [(name, model_for(name)) for name in ALL_ALGORITHMS]
+    pairs += [("fedavg", name) for name in ALL_MODELS if name != "autoencoder"]
     every = [(*pair, platform) for pair in dict.fromkeys(pairs) for platform in ("tpu", "cuda")]
     return [case if case in quick else pytest.param(*case, marks=pytest.mark.slow) for case in every]
 

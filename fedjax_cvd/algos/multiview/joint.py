@@ -47,7 +47,7 @@ def train(
         codes, errors, stats = zip(*passes, strict=True)
         z = jnp.stack([each.latent for each in codes])
         outputs = head.apply({"params": model.params[1]}, z, batch.mask, True, rngs={"dropout": key})
-        return objective(outputs, sum(errors), batch), stats
+        return objective(outputs, jnp.stack(errors).sum(), batch), stats
 
     local = trainer.replace(keeps_optimizer=True)
     fit = local.train(learner.model, client.replace(memory=learner.memory), key, loss=loss)

@@ -16,12 +16,15 @@ from fedjax_cvd.models.layers import BatchNorm, Dense, Shape, require_rank
 from fedjax_cvd.models.network import Tensors
 from fedjax_cvd.settings import About
 
-_MOMENTUM, _EPSILON = 0.99, 1e-3
+MOMENTUM, _EPSILON = 0.99, 1e-3
 _MOST_GROUPS, _LEAST_GROUP = 32, 8
 _LEAST_SIDE = 16
 
 Width = Annotated[float, About("multiplies the channels of every convolution", above=0, at_most=8)]
 Norm = Annotated[Literal["batch", "group"], About("group keeps no running statistics")]
+Momentum = Annotated[
+    float, About("what a step keeps of the running statistics; 0.9 suits short runs", at_least=0, below=1)
+]
 Slices = Annotated[int, About("evenly spaced slices taken from a scan, if it has more", at_least=1)]
 Crop = Annotated[bool, About("look at the middle of each slice only, enlarged")]
 Weights = Annotated[
@@ -63,6 +66,7 @@ class Classifier(nn.Module):
     norm: str
     framing: Framing
     pretrained: str | None
+    momentum: float = MOMENTUM
 
     pretrained_part: ClassVar[str] = "trunk"
 
@@ -93,9 +97,9 @@ class Classifier(nn.Module):
 
     @nn.nowrap
     def _rate(self, mask: jax.Array, train: bool) -> jax.Array:
-        """The study's from step 891. It starts higher, or a short run's statistics would lag its weights."""
+        """It starts at 1 and falls to the setting's, so that the statistics soon forget the first weights."""
         steps = self.variable("batch_stats", "steps", jnp.zeros, ())
-        rate = jnp.maximum(1 - _MOMENTUM, 9 / (9 + steps.value))
+        rate = jnp.maximum(1 - self.momentum, 9 / (9 + steps.value))
         if train:
             steps.value += mask.any()
         return rate

@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 
 from fedjax_cvd.models.ct.classifier import (
+    MOMENTUM,
     Classifier,
     Crop,
+    Momentum,
     Norm,
     Pass,
     Slices,
@@ -115,10 +117,11 @@ def i3d(
     *,
     width: Width = 1.0,
     norm: Norm = "batch",
+    momentum: Momentum = MOMENTUM,
     slices: Slices = 24,
     crop: Crop = True,
     pretrained: Weights = None,
 ) -> nn.Module:
     """The I3D Inception network for CT volumes."""
     require_scans(input_shape, norm, pretrained)
-    return I3D(outputs, width, norm, Framing(slices, crop), pretrained)
+    return I3D(outputs, width, norm, Framing(slices, crop), pretrained, momentum)

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from fedjax_cvd.models import mobilenet
 from fedjax_cvd.models.backbone import imagenet_colours
 from fedjax_cvd.models.ct.classifier import (
+    MOMENTUM,
     Classifier,
     Crop,
+    Momentum,
     Norm,
     Pass,
     Slices,
@@ -63,10 +65,11 @@ def mobilenet25d(
     *,
     width: Width = 1.0,
     norm: Norm = "batch",
+    momentum: Momentum = MOMENTUM,
     slices: Slices = 8,
     crop: Crop = True,
     pretrained: Weights = None,
 ) -> nn.Module:
     """MobileNetV2 on each of a few slices of a CT volume. A pretrained trunk is frozen."""
     require_scans(input_shape, norm, pretrained)
-    return MobileNet25d(outputs, width, norm, Framing(slices, crop, _ZOOM), pretrained)
+    return MobileNet25d(outputs, width, norm, Framing(slices, crop, _ZOOM), pretrained, momentum)

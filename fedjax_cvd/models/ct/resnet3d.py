@@ -5,8 +5,10 @@ import jax
 
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models.ct.classifier import (
+    MOMENTUM,
     Classifier,
     Crop,
+    Momentum,
     Norm,
     Pass,
     Slices,
@@ -64,6 +66,7 @@ def resnet3d(
     *,
     width: Width = 1.0,
     norm: Norm = "batch",
+    momentum: Momentum = MOMENTUM,
     slices: Slices = 24,
     crop: Crop = True,
     pretrained: Weights = None,
@@ -72,4 +75,4 @@ def resnet3d(
     require_scans(input_shape, norm, pretrained)
     if (depth := min(slices, input_shape[0])) < _LEAST_SLICES:
         raise UserError(f"it needs {_LEAST_SLICES} slices, not {depth}")
-    return ResNet3d(outputs, width, norm, Framing(slices, crop), pretrained)
+    return ResNet3d(outputs, width, norm, Framing(slices, crop), pretrained, momentum)

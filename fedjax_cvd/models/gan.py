@@ -11,6 +11,8 @@ from fedjax_cvd.models.layers import Conv, Dense, pad_to_multiple
 from fedjax_cvd.models.ops.conv import conv
 from fedjax_cvd.models.ops.norm import instance_norm
 
+_LUNG, _CONTRAST = 1 / 3, 0.1  # In the lung window: -850 and 150 Hounsfield units.
+
 
 class ClassConv(nn.Module):
     """A convolution, then instance normalisation with a scale and an offset for each wanted class."""
@@ -68,7 +70,11 @@ class Discriminator(nn.Module):
 
     @nn.compact
     def __call__(self, slices: jax.Array) -> tuple[jax.Array, jax.Array]:
-        x = pad_to_multiple(slices, 16)
-        for times_width in (1, 2, 4, 8):
-            x = nn.leaky_relu(Conv(times_width * self.width, 4, 2, padding=1, use_bias=True)(x), 0.2)
+        # Lesions are faint and nothing here normalises, so the input and weights are scaled to keep them.
+        x = pad_to_multiple((slices - _LUNG) / _CONTRAST, 16)
+        for number in range(4):
+            shape = 4, 4, x.shape[-1], self.width << number
+            kernel = self.param(f"kernel{number}", nn.initializers.he_uniform(), shape)
+            bias = self.param(f"bias{number}", nn.initializers.zeros, shape[-1:])
+            x = nn.leaky_relu(conv(x, kernel, (2, 2), [(1, 1)] * 2) + bias, 0.2)
         return Conv(1, 3, use_bias=True)(x), Dense(self.classes)(x.mean((1, 2)))

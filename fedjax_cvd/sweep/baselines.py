@@ -2,29 +2,44 @@
 
 import dataclasses
 import hashlib
+import itertools
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
+from tqdm.auto import tqdm
+
+from fedjax_cvd.data.holdings import Dealing
 from fedjax_cvd.sweep.assembly import dealing_of
 from fedjax_cvd.sweep.groups import Group
 from fedjax_cvd.sweep.scorer import Scorer, as_rows
 
 
-def baselines(groups: Sequence[Group]) -> tuple[dict[str, str], str]:
-    """The name of each run's baseline, and the lines of them all. Runs with the same split share one."""
-    names, rows = {}, {}
+def baselines(groups: Sequence[Group], folder: Path, quiet: bool) -> tuple[dict[str, str], str]:
+    """The name of each run's baseline, and the lines of them all. Runs with the same split share one.
+
+    k-means can take minutes, so lines that the folder has already are kept.
+    """
+    names, wanted, recorded = {}, {}, _recorded(folder / "baselines.csv")
     for group in groups:
-        known = {}
+        settings, known = tuple(group.config.owned(group.config.task).items()), {}
         for run in group.runs:
-            holdings = group.holdings[run.id]
-            if holdings not in known:
-                dealing = dataclasses.replace(
-                    dealing_of(run), pooled=False, balance="none", keep_real=True, public_site=None
-                )
-                digest = hashlib.sha256(
-                    repr((dealing.simplest(), run.config.owned(run.config.task))).encode()
-                )
-                known[holdings] = "baseline-" + digest.hexdigest()[:10]
-            names[run.id] = name = known[holdings]
-            if name not in rows:
-                rows[name] = as_rows([name], list(Scorer(group, holdings).reference_scores()))
-    return names, "".join(rows.values())
+            if (holdings := group.holdings[run.id]) not in known:
+                known[holdings] = _name(dealing_of(run), settings)
+                wanted.setdefault(known[holdings], (group, holdings))
+            names[run.id] = known[holdings]
+    missing = [name for name in wanted if name not in recorded]
+    for name in tqdm(missing, "Scoring the baselines", leave=False, disable=quiet or not missing):
+        recorded[name] = as_rows([name], list(Scorer(*wanted[name]).reference_scores()))
+    return names, "".join(recorded[name] for name in wanted)
+
+
+def _name(dealing: Dealing, task_settings: tuple) -> str:
+    plain = dataclasses.replace(dealing, pooled=False, balance="none", keep_real=True, public_site=None)
+    return "baseline-" + hashlib.sha256(repr((plain.simplest(), task_settings)).encode()).hexdigest()[:10]
+
+
+def _recorded(path: Path) -> dict[str, str]:
+    text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+    lines = re.split(r"(?m)^(?=baseline-\w{10},)", text)[1:]
+    return {name: "".join(own) for name, own in itertools.groupby(lines, lambda line: line.partition(",")[0])}

@@ -45,7 +45,7 @@ def train(plan: Plan, path: Path, labels: dict[str, Any], clock: Clock, quiet: b
                 job.group.network.pretrained_weights()
         folder.standings = keeping.reopened(plan.grid, folder.standings)
         plan = _as_recorded(plan, folder)
-        names, rows = baselines.baselines([job.group for job in plan.jobs])
+        names, rows = baselines.baselines([job.group for job in plan.jobs], path, quiet)
         folder.begin(manifest.describe(plan, labels), plan.grid, names, rows)
         with clock.catching_signals(), Bar(plan, folder.standings, quiet) as bar:
             _Driver(plan, folder, clock, Ledger(plan, folder, host), bar).run()

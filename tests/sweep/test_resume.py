@@ -17,7 +17,7 @@ GRID = {"algorithm": "scaffold", "lr": "0.1,3e38", "seeds": "1,2", "clients_per_
 
 
 def contents(folder):
-    return [(folder / name).read_text() for name in ("metrics.csv", "runs.csv")]
+    return [(folder / name).read_text() for name in ("metrics.csv", "runs.csv", "baselines.csv")]
 
 
 @pytest.fixture(scope="module")

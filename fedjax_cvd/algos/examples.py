@@ -48,7 +48,7 @@ class Examples(NamedTuple):
         return jnp.zeros(()) if self.scaler is None else (-self.scaler[0] / self.scaler[1]).mean(0)
 
 
-def scaled(inputs: jax.Array, scaler: jax.Array | None, sites: jax.Array) -> jax.Array:
+def scaled(inputs: Array, scaler: Array | None, sites: Array) -> jax.Array:
     """Inputs as a model sees them. Scaling puts the training mean in the place of a missing value."""
     inputs = inputs.astype(jnp.float32)
     if scaler is None:

@@ -22,7 +22,7 @@ def fit(federation: Federation, train: np.ndarray, method: str) -> np.ndarray | 
         return np.full((2, 1, inputs.shape[-1]), 127.5, np.float32)
     if method == "lung-window":
         low, high = LUNG_WINDOW
-        return np.tile(np.float32([[[low]], [[high - low]]]), inputs.shape[-1])
+        return np.tile(np.array([[[low]], [[high - low]]], np.float32), inputs.shape[-1])
     if method == "none":
         if inputs.ndim == 2 and np.isnan(inputs).any():
             raise UserError(

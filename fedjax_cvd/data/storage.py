@@ -189,8 +189,8 @@ def fingerprint(
     description: Description, records: Mapping[str, np.ndarray], digests: Mapping[str, str]
 ) -> str:
     """A digest of the content alone: the same files give the same one on any day and in any folder."""
-    meaning = [description.task, description.labels, description.sites, description.scaling, digests]
-    meaning += [description.simulated, *description.views]
+    meaning: list[object] = [description.task, description.labels, description.sites, description.scaling]
+    meaning += [digests, description.simulated, *description.views]
     digest = hashlib.sha256(json.dumps(meaning, sort_keys=True).encode())
     for name, column in records.items():
         digest.update("\0".join([name, *column, ""]).encode())

@@ -16,7 +16,7 @@ from fedjax_cvd.errors import UserError
 from fedjax_cvd.studies.preset import Preset
 from fedjax_cvd.sweep.grid import Layer
 
-_SMALL_PHANTOM = {"scale": 0.1, "size": 32, "slices": 16}
+_SMALL_PHANTOM: Layer = {"scale": 0.1, "size": 32, "slices": 16}
 _STUDY: Layer = {
     "algorithm": "fedavg",
     "model": "i3d",

@@ -109,7 +109,7 @@ def _trainer(
     task = TASKS[config.task](len(description.labels), **config.owned(config.task))
     networks = [
         network.build(options.model, shape, task.logits, options.precision, config.owned(options.model))
-        for shape in [(width,) for width in description.views] or [input_shape]
+        for shape in ([(width,) for width in description.views] if description.views else [input_shape])
     ]
     widest = max(networks, key=lambda net: net.input_shape)
     shape, axes = widest.output_shape, len(input_shape) if config.task == "segmentation" else 1

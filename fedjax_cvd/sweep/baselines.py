@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from fedjax_cvd.data.holdings import Dealing
+from fedjax_cvd.data.holdings import Dealing, Holdings
 from fedjax_cvd.sweep.assembly import dealing_of
 from fedjax_cvd.sweep.groups import Group
 from fedjax_cvd.sweep.scorer import Scorer, as_rows
@@ -20,7 +20,8 @@ def baselines(groups: Sequence[Group], folder: Path, quiet: bool) -> tuple[dict[
 
     k-means can take minutes, so lines that the folder has already are kept.
     """
-    names, wanted, recorded = {}, {}, _recorded(folder / "baselines.csv")
+    wanted: dict[str, tuple[Group, Holdings]] = {}
+    names, recorded = {}, _recorded(folder / "baselines.csv")
     for group in groups:
         settings, known = tuple(group.config.owned(group.config.task).items()), {}
         for run in group.runs:

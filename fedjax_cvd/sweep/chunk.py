@@ -111,7 +111,7 @@ class Chunk:
         """Runs each healthy run's host code. Every host does, and gets the same."""
         assert self.state is not None
         group, servers = self.compiled.job.group, jax.tree.map(np.array, fetched(self.state.server))
-        for slot in np.flatnonzero(self.failed == 0):
+        for slot in np.flatnonzero(self.failed == 0).tolist():
             run = self.runs[slot]
             on_host = group.phases[self.phase].recipe.build(run.config.numbers)[1].on_host
             assert on_host is not None

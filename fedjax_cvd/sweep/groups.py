@@ -133,6 +133,7 @@ class Group:
         sizes, (held_out, owned_length, extra, public) = holdings.sizes, self._lengths
         owned = grouped(holdings.held_out, holdings.shares.owner, len(sizes))
         annotated = holdings.shares.overrides.get("annotated", self.federation.arrays.get("annotated"))
+        shared = np.zeros(0, int) if holdings.public is None else holdings.public
 
         def lengthened(array: np.ndarray) -> np.ndarray:
             shape = (extra, *array.shape[1:])
@@ -150,9 +151,7 @@ class Group:
             extra=jax.tree.map(lengthened, holdings.extra),
             made_from=jax.tree.map(lengthened, holdings.made_from),
             class_weights=holdings.class_weights,
-            public=(_table([holdings.public], public), np.int32([len(holdings.public)]))
-            if self.phases[0].recipe.public
-            else None,
+            public=(_table([shared], public), np.array([len(shared)], np.int32)),
         )
 
     @functools.cached_property

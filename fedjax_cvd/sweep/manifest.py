@@ -50,7 +50,9 @@ def check_continues(folder: Path, old: dict[str, Any], plan: Plan) -> None:
             f"{old['data_fingerprint'][:12]}). Give that data, or a new --workdir."
         )
     config = _axes(plan.whole_grid)
-    changes = {"search": ([old["search"]], [plan.search])} if old["search"] != plan.search else {}
+    changes: dict[str, tuple[list, list]] = {}
+    if old["search"] != plan.search:
+        changes["search"] = [old["search"]], [plan.search]
     # Each of these depends on the whole list: the rungs on the rounds, and a shard's runs on all else.
     frozen = {"rounds"} if plan.search == "halving" else set()
     if plan.shard:

@@ -56,7 +56,7 @@ class Clustering(Task):
         if len(points) < self.logits:
             raise UserError(f"{len(points)} samples cannot make {self.logits} clusters. Ask for fewer.")
         points = np.ascontiguousarray(points, np.float32)
-        key = hashlib.sha256(points).digest(), points.shape, self.logits, self.starts
+        key = hashlib.sha256(points.data).digest(), points.shape, self.logits, self.starts
         if (clusters := _found.get(key)) is None:
             with threadpool_limits(1, "openmp"):  # Threads would add up the centres in any order.
                 fitted = KMeans(self.logits, n_init=self.starts, random_state=0).fit(points)

@@ -2,7 +2,7 @@
 representations". The defaults are what the authors' code computes."""
 
 import dataclasses
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -108,10 +108,9 @@ def hfmvc(
         return Server(models, features, jnp.zeros(()), jnp.zeros(())), tuple(peers)
 
     def judge(server: Server, round: int, sizes: np.ndarray) -> Server:
-        r = heterogeneity.ratio(views.k_means(trainer, server.features, sizes))
-        return server._replace(
-            ratio=r, delta=heterogeneity.mantissa(r) - threshold if delta is None else delta
-        )  # type: ignore[arg-type]
+        r: Any = heterogeneity.ratio(views.k_means(trainer, server.features, sizes))
+        found: Any = heterogeneity.mantissa(r) - threshold if delta is None else delta
+        return server._replace(ratio=r, delta=found)
 
     share_features = Exchange(
         client_update=encode,

@@ -98,12 +98,13 @@ def train_by_epoch(
     """`train`, with a new optimiser for each epoch. With one batch, Adam is then sign descent."""
     once = trainer.replace(local_epochs=1)
 
-    def epoch(learner: Learner, number: jax.Array) -> tuple[Learner, tuple[jax.Array, jax.Array]]:
+    def epoch(learner: Learner, number: jax.Array) -> tuple[Learner, jax.Array]:
         learner, fit = train(once, learner, client, jax.random.fold_in(key, number), *terms)
-        return learner, (fit.steps, fit.steps * fit.loss)
+        return learner, fit.loss
 
-    last, (steps, losses) = jax.lax.scan(epoch, learner, jnp.arange(trainer.local_epochs))
-    return last, trainer.fit(learner.model, last.model, steps.sum(), losses.sum())
+    last, losses = jax.lax.scan(epoch, learner, jnp.arange(trainer.local_epochs))
+    steps = trainer.local_epochs * -(-client.count // trainer.batch_size)
+    return last, Fit(learner.model, last.model, last.memory, steps, losses.mean())
 
 
 def fresh(trainer: Trainer, models: Model) -> Learner:

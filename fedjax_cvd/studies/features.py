@@ -23,9 +23,8 @@ def write(results: Results, federation: Federation) -> None:
     of_patients = {"age", "sex"} & {name.lower() for name in federation.records}
     if federation.arrays["inputs"].ndim < 3 or not (of_patients or len(federation.description.sites) > 1):
         return
-    saved = (SavedRun(results.path, run, federation) for run in kept.best(results))
     mapped, spreads = [], []
-    for run in itertools.islice(filter(lambda run: run.has_features, saved), _MOST_RUNS):
+    for run in itertools.islice(_sowing(results, federation), _MOST_RUNS):
         rows, features = _recognised(run, federation)
         if len(rows) >= maps.LEAST_POINTS:
             decades = _bands(subgroups(federation, rows, _DECADES), "age")
@@ -50,6 +49,17 @@ def spread_by_group(
     for age, sex in itertools.product(ages, sexes) if groups else ():
         if len(own := features[sexes[sex] & ages[age]]):
             yield sex, age, len(own), f"{own.std(0, ddof=1).mean():.6g}" if len(own) > 1 else ""
+
+
+def _sowing(results: Results, federation: Federation) -> Iterator[SavedRun]:
+    """Loading a run takes a second, so a model without features is tried only once."""
+    model_of, barren = dict(zip(results.runs["run"], results.runs["model"], strict=True)), set()
+    for run in (run for run in kept.best(results) if model_of[run] not in barren):
+        saved = SavedRun(results.path, run, federation)
+        if saved.has_features:
+            yield saved
+        elif saved.algorithm.global_model is not None:
+            barren.add(model_of[run])
 
 
 def _bands(groups: Mapping[str, np.ndarray], kind: str) -> dict[str, np.ndarray]:

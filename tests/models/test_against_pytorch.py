@@ -3,10 +3,14 @@
 import jax
 import numpy as np
 import pytest
+from flax import traverse_util
 
-from fedjax_cvd.models.network import Network
+from fedjax_cvd.models.ct import i3d, resnet3d
+from fedjax_cvd.models.ct.classifier import Pass
+from fedjax_cvd.models.network import Network, build
 from fedjax_cvd.models.transformer import EncoderLayer
 from fedjax_cvd.models.unet import UNet
+from tests.models.test_networks import random_model
 
 pytestmark = pytest.mark.slow
 
@@ -67,3 +71,31 @@ def test_transformer_encoder_layer(torch):
     }
     found = EncoderLayer().apply({"params": params}, x.numpy(), False)
     np.testing.assert_allclose(found, layer(x).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["i3d", "resnet3d"])
+def test_a_3d_trunks_training_gradients_are_those_of_its_benchmark_peer(torch, name):
+    from benchmarks.peers import torch_models, work
+
+    network = build(name, (16, 32, 32, 1), 3, "float32", {})
+    model, rng = random_model(network), np.random.default_rng(0)
+    x, flat = rng.random((8, *network.input_shape), np.float32), traverse_util.flatten_dict(model.params)
+    run = work.Run(0, [flat[path] for path in network.parameter_shapes], [], [], work.Records(x, x), [])
+    peer = torch_models.build(name, run)[1 : {"i3d": -8, "resnet3d": -4}[name]]  # No framing and no head.
+    expected = peer(torch.tensor(x).movedim(-1, 1))
+    pull = rng.normal(size=expected.shape).astype(np.float32)
+    expected.backward(torch.tensor(pull))
+
+    def loss(params):
+        variables = {"params": params, "batch_stats": model.stats["batch_stats"]["trunk"]}
+        trunk = {"i3d": i3d, "resnet3d": resnet3d}[name].Trunk(1)
+        features, _ = trunk.apply(variables, x, Pass(np.ones(8, bool), True, 0.01), mutable=True)
+        return (features * pull).sum(), features
+
+    gradients, features = jax.jit(jax.grad(loss, has_aux=True))(model.params["trunk"])
+    np.testing.assert_allclose(features, expected.detach(), atol=1e-2)
+    found = traverse_util.flatten_dict({"trunk": gradients})
+    for path, tensor in zip(network.parameter_shapes, peer.parameters(), strict=False):
+        if path[-1] == "kernel":
+            theirs = np.moveaxis(tensor.grad.numpy(), (0, 1), (-1, -2))
+            assert np.linalg.norm(found[path] - theirs) < 0.05 * np.linalg.norm(theirs), path

@@ -1,6 +1,5 @@
 """3-D convolution of stride 1, as 2-D convolutions or matrix products. XLA's own is up to 20 times slower."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -77,7 +76,7 @@ def _by_patches(x: jax.Array, kernel: jax.Array, padding: Padding, shape: tuple[
         taps = range(max(before - outputs + 1, 0), min(before + length, kernel.shape[axis]))
         kernel = jax.lax.slice_in_dim(kernel, taps.start, taps.stop, axis=axis)  # The rest meet only padding.
         choices.append(np.stack([np.eye(outputs, length, tap - before) for tap in taps], 1))
-    gather = functools.reduce(np.kron, choices)
+    gather = np.kron(np.kron(choices[0], choices[1]), choices[2])
     voxels = x.reshape(len(x), -1, x.shape[-1])
     patches = jnp.einsum("otv,bvc->botc", jnp.asarray(gather, x.dtype), voxels)
     y = patches.reshape(len(x) * len(gather), -1) @ kernel.reshape(-1, kernel.shape[-1])

@@ -16,7 +16,7 @@ from fedjax_cvd.errors import UserError
 from fedjax_cvd.studies.preset import Preset
 from fedjax_cvd.sweep.grid import Layer
 
-_SMALL_PHANTOM: Layer = {"scale": 0.1, "size": 32, "slices": 16}
+_SMALL_PHANTOM: Layer = {"scale": 0.09, "size": 32, "slices": 16}
 _STUDY: Layer = {
     "algorithm": "fedavg",
     "model": "i3d",
@@ -30,7 +30,25 @@ _STUDY: Layer = {
     "split": "random",
     "seeds": "1-5",
 }
-_SMALL: Layer = {"model": "resnet3d", "rounds": 20, "eval_every": 4, "seeds": "1,2"}
+_SMALL: Layer = {
+    "model": "resnet3d",
+    "resnet3d.width": 0.25,
+    "resnet3d.slices": 8,
+    "mobilenet25d.width": 0.25,
+    "i3d.width": 0.125,
+    **{f"{model}.momentum": 0.9 for model in ("resnet3d", "mobilenet25d", "i3d")},
+    "rounds": 32,
+    "eval_every": 4,
+    "seeds": "1,2",
+    **{
+        "gan.width": 8,
+        "gan.blocks": 0,
+        "gan.batch_size": 4,
+        "gan.slices": 2,
+        "gan.lr": 0.001,
+        "gan.epochs": 30,
+    },
+}
 """What changes on a small phantom."""
 
 

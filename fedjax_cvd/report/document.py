@@ -102,7 +102,11 @@ def _sections(experiment: Experiment, testing: Testing) -> list[Section]:
     ]
     if not experiment.methods:
         return [Section("", top, printed=True)]
-    curves = [*course.figures(experiment), *course.client_losses(experiment), *course.table(experiment)]
+    curves: list[Block] = [
+        *course.figures(experiment),
+        *course.client_losses(experiment),
+        *course.table(experiment),
+    ]
     return [
         Section("", top, printed=True),
         Section("Scores by site", [*sites.averages(experiment), *scores.by_site(experiment)], printed=True),

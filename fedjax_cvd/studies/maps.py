@@ -33,7 +33,7 @@ def write(workdir: Path, maps: Sequence[Map]) -> None:
         for one in maps
         if (places := _embedded(one.features)) is not None
         for by, names in one.colourings.items()
-        if any(names)
+        if len(set(names)) > 1
         for name, (x, y) in zip(names, places, strict=True)
     ]
     if entries:

@@ -129,7 +129,7 @@ def test_subgroups_are_followed_at_the_held_out_site_with_their_sizes(tmp_path):
     runs = [run for g in ("none", "sex=F") for run in seeds("fedavg", [0.5], rows=own, subgroup=g, **watched)]
     reported(tmp_path, runs)
     table = by_method(tmp_path, "subgroups-accuracy-external")
-    assert [table["examples"][name] for name in ("everyone", "sex=F", "age=55+")] == ["5,123", 7, 40]
+    assert [table["examples"][name] for name in ("everyone", "sex=F", "age=55+")] == [5123, 7, 40]
     curve = (tmp_path / "report" / "subgroup-curve-2.svg").read_text(encoding="utf-8")
     assert "sex=F on the external data (7 examples)" in curve and "fedavg (subgroup=sex=F)" in curve
     assert curve.count("<polyline") == 2

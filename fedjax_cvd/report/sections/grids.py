@@ -15,7 +15,7 @@ from fedjax_cvd.report.units import unit_of
 
 
 def tables(experiment: Experiment) -> list[Table]:
-    found = []
+    found: list[Table] = []
     for algorithm, own in experiment.candidates.drop_duplicates("config").groupby("algorithm", sort=False):
         settings = experiment.settings.loc[own["config"]]
         varied = [name for name in choice.varying(settings) if name not in variants.WATCHING]

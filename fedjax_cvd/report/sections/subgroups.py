@@ -3,7 +3,7 @@
 import math
 
 from fedjax_cvd.report import plots
-from fedjax_cvd.report.blocks import Block, Figure, Table
+from fedjax_cvd.report.blocks import Block, Figure, Number, Row, Table
 from fedjax_cvd.report.experiments import Experiment
 from fedjax_cvd.report.sections import course
 from fedjax_cvd.report.units import unit_of
@@ -33,11 +33,12 @@ def _groups(experiment: Experiment, split: str) -> list[str]:
 
 def _table(experiment: Experiment, metric: str, split: str) -> Table:
     sweep, groups = experiment.sweep, ["", *_groups(experiment, split)]
-    rows = [
+    rows: list[Row] = [
         [method.name, *(method.cell(metric, slice=group, split=split) for group in groups)]
         for method in (*experiment.methods, *experiment.rules)
     ]
-    if any(sizes := [_size(experiment, group, split) for group in groups]):
+    sizes = [_size(experiment, group, split) for group in groups]
+    if not math.isnan(sizes[0].value):
         rows.append(["examples", *sizes])
     return Table(
         f"subgroups-{metric}" + f"-{split}" * (split != sweep.split),
@@ -55,14 +56,15 @@ def _curves(experiment: Experiment, split: str) -> list[Figure]:
         series = course.by_method(experiment, sweep.metric, split, group)
         if any(one.x.size > 1 for one in series):
             size = _size(experiment, group, split)
-            title = f"{sweep.unit.title} for {group} on the {split} data" + f" ({size} examples)" * bool(size)
+            known = f" ({size} examples)" * (not math.isnan(size.value))
+            title = f"{sweep.unit.title} for {group} on the {split} data" + known
             levels = experiment.levels(sweep.metric, split, group)
             drawing = plots.lines(series, "round", levels, percent=sweep.unit.symbol == "%")
             found.append(Figure(f"subgroup-curve-{number}", title, drawing, plots.band_note(series)))
     return found
 
 
-def _size(experiment: Experiment, group: str, split: str) -> str:
+def _size(experiment: Experiment, group: str, split: str) -> Number:
     """A group's examples, as a mean over seeds. A Wilson interval tells them: its ends multiply to
     p² / (1 + z²/n), and their distances from 1 to (1 − p)² / (1 + z²/n)."""
     p, low, high = (
@@ -70,6 +72,6 @@ def _size(experiment: Experiment, group: str, split: str) -> str:
         for end in ("", "_low", "_high")
     )
     if not low.size:
-        return ""
+        return Number(math.nan)
     counts = _Z**2 / ((p**2 + (1 - p) ** 2) / (low * high + (1 - low) * (1 - high)) - 1)
-    return f"{counts.mean():,.0f}" if math.isfinite(counts.mean()) else ""
+    return Number(float(counts.round().mean()), digits=0)

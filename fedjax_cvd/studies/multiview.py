@@ -33,7 +33,7 @@ def small() -> Preset:
     return _preset(
         {
             "algorithm": _METHODS,
-            "autoencoder.width": 64,
+            "autoencoder.width": 32,
             **{f"{method}.pretrain_epochs": 50 for method in _METHODS},
             "rounds": 4,
             "local_epochs": 10,

@@ -36,20 +36,20 @@ _SMALL: Layer = {
     "resnet3d.slices": 8,
     "mobilenet25d.width": 0.25,
     "i3d.width": 0.125,
-    **{f"{model}.momentum": 0.9 for model in ("resnet3d", "mobilenet25d", "i3d")},
-    "rounds": 32,
-    "eval_every": 4,
-    "seeds": "1,2",
-    **{
-        "gan.width": 8,
-        "gan.blocks": 0,
-        "gan.batch_size": 4,
-        "gan.slices": 2,
-        "gan.lr": 0.001,
-        "gan.epochs": 30,
-    },
+    **{f"{model}.norm": "group" for model in ("resnet3d", "mobilenet25d", "i3d")},
+    "lr": 0.002,
+    "rounds": 28,
+    "eval_every": 7,
+    "seeds": "1-4",
+    "gan.width": 8,
+    "gan.blocks": 0,
+    "gan.batch_size": 4,
+    "gan.slices": 2,
+    "gan.lr": 0.001,
+    "gan.cycle": 2,
+    "gan.epochs": 16,
 }
-"""What changes on a small phantom."""
+"""What changes on a small phantom. With BatchNorm, FedAvg learns little in so few rounds."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -87,7 +87,7 @@ class Results:
 
     @functools.cached_property
     def baselines(self) -> "pd.DataFrame":
-        """The scores of simple rules, such as a constant, for each value of the `baseline` column of `runs`."""
+        """The scores of simple rules, such as a constant, for each `baseline` of `runs`."""
         contents = [path.read_bytes() for part in self.parts if (path := part / "baselines.csv").is_file()]
         return _scores(contents, BASELINE_COLUMNS).drop_duplicates(
             list(BASELINE_COLUMNS[:-1]), ignore_index=True

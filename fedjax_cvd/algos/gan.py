@@ -4,7 +4,9 @@ It is the balancing of Lee et al., "AI Models Close to your Chest", who give no 
 (Choi et al., 2018) with least squares. For a slice x of class y, a uniformly drawn class c and x' = G(x, c):
 
     L_D = (D(x) − 1)² + D(x')² + CE(C(x), y)
-    L_G = (D(x') − 1)² + CE(C(x'), c) + 10 |G(x', y) − x| + 5 |G(x, y) − x|
+    L_G = (D(x') − 1)² + CE(C(x'), c) + λ |G(x', y) − x| + λ/2 |G(x, y) − x|
+
+Both networks see the lungs alone, since a public site may show nothing else.
 """
 
 import functools
@@ -20,13 +22,13 @@ from fedjax_cvd.algos.contract import Algorithm, Maker, Stage
 from fedjax_cvd.algos.trainer import Fit, Trainer
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models.gan import Discriminator, Generator
+from fedjax_cvd.models.lungs import AIR, lung_field
 from fedjax_cvd.models.network import Model, Tree
 from fedjax_cvd.settings import About
 from fedjax_cvd.tasks.base import Batch
 
 Translate = Callable[[jax.Array, jax.Array], jax.Array]
 Judge = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
-_CYCLE, _IDENTITY = 10, 5
 
 
 class Pair(NamedTuple):
@@ -43,6 +45,18 @@ class Server(NamedTuple):
     losses: Pair
 
 
+def in_the_lungs(generator: Generator, params: Tree, slices: jax.Array, wanted: jax.Array) -> jax.Array:
+    lungs = lung_field(slices)
+    return jnp.where(lungs, generator.apply(params, jnp.where(lungs, slices, AIR), wanted), slices)
+
+
+def telling_slice(scan: jax.Array, key: jax.Array) -> jax.Array:
+    """The lungs of one slice. Dense ones are likelier, since a clear one says little of its scan's class."""
+    lungs = jnp.where(lung_field(scan), scan.clip(0, 1), AIR)
+    odds = ((lungs - AIR) ** 4).mean((1, 2, 3)) + 1e-12
+    return lungs[jax.random.categorical(key, jnp.log(odds))]
+
+
 def discriminator_loss(judge: Judge, real: Batch, fake: jax.Array) -> jax.Array:
     (real_scores, fake_scores), (logits, _) = (
         jnp.split(output, 2) for output in judge(jnp.concatenate([real.inputs, fake]))
@@ -50,11 +64,13 @@ def discriminator_loss(judge: Judge, real: Batch, fake: jax.Array) -> jax.Array:
     return _total(real, (real_scores - 1) ** 2, fake_scores**2, _cross_entropy(logits, real.targets))
 
 
-def generator_loss(translate: Translate, judge: Judge, real: Batch, wanted: jax.Array) -> jax.Array:
+def generator_loss(
+    translate: Translate, judge: Judge, real: Batch, wanted: jax.Array, cycle: float
+) -> jax.Array:
     x, y = real.inputs, real.targets
     fake, same = jnp.split(translate(jnp.concatenate([x, x]), jnp.concatenate([wanted, y])), 2)
     scores, logits = judge(fake)
-    kept = _CYCLE * jnp.abs(translate(fake, y) - x) + _IDENTITY * jnp.abs(same - x)
+    kept = cycle * (jnp.abs(translate(fake, y) - x) + jnp.abs(same - x) / 2)
     return _total(real, (scores - 1) ** 2, _cross_entropy(logits, wanted), kept)
 
 
@@ -70,6 +86,7 @@ def gan(
     width: Annotated[int, About("channels of both networks' first layers", at_least=1)] = 64,
     blocks: Annotated[int, About("the generator's residual blocks", at_least=0)] = 6,
     batch_size: Annotated[int, About("slices in a step, each from another scan", at_least=1)] = 16,
+    cycle: Annotated[float, About("λ: the weight of getting a slice back", at_least=0)] = 10.0,
     lr: Annotated[float, About("Adam's rate for both networks", above=0)] = 2e-4,
 ) -> Stage:
     """Adds CT scans of the rarer classes, translated by a GAN that trains at --public_site."""
@@ -93,10 +110,11 @@ def gan(
     def step(carry: tuple[Server, Pair], scans: Batch, key: jax.Array) -> tuple[Server, Pair]:
         (params, totals), moments = carry
         count, (depth_key, class_key) = len(scans.mask), jax.random.split(key)
-        depths = jax.random.randint(depth_key, (count,), 0, shape[0])
-        real = scans._replace(inputs=scans.inputs[jnp.arange(count), depths].clip(0, 1))
+        real = scans._replace(
+            inputs=jax.vmap(telling_slice)(scans.inputs, jax.random.split(depth_key, count))
+        )
         wanted = jax.random.randint(class_key, (count,), 0, classes)
-        params, moments, losses = _alternate(networks, adam, params, moments, real, wanted)
+        params, moments, losses = _alternate(networks, adam, params, moments, real, wanted, cycle)
         return Server(params, optax.tree.add(totals, losses)), moments
 
     def client_update(
@@ -111,7 +129,7 @@ def gan(
 
     def make(params: Tree, scans: jax.Array, wanted: jax.Array) -> jax.Array:
         def one(order: tuple[jax.Array, jax.Array]) -> jax.Array:
-            return networks.generator.apply(params, order[0][None], order[1][None])[0]
+            return in_the_lungs(networks.generator, params, order[0][None], order[1][None])[0]
 
         orders = scans.reshape(-1, *scans.shape[2:]), wanted.repeat(scans.shape[1])
         return jax.lax.map(one, orders, batch_size=batch_size).reshape(scans.shape)
@@ -134,6 +152,7 @@ def _alternate(
     moments: Pair,
     real: Batch,
     wanted: jax.Array,
+    cycle: float,
 ) -> tuple[Pair, Pair, Pair]:
     """A step of the discriminator, then one of the generator against it. Gives the losses too."""
 
@@ -142,13 +161,18 @@ def _alternate(
         updates, state = optimizer.update(gradient, state)
         return optax.apply_updates(params, updates), state, value
 
-    translate, judge = (lambda own, net=net: functools.partial(net.apply, own) for net in networks)
+    def translate(own: Tree) -> Translate:
+        return functools.partial(in_the_lungs, networks.generator, own)
+
+    def judge(own: Tree) -> Judge:
+        return functools.partial(networks.discriminator.apply, own)
+
     fake = translate(params.generator)(real.inputs, wanted)
     d = descend(
         lambda own: discriminator_loss(judge(own), real, fake), params.discriminator, moments.discriminator
     )
     g = descend(
-        lambda own: generator_loss(translate(own), judge(d[0]), real, wanted),
+        lambda own: generator_loss(translate(own), judge(d[0]), real, wanted, cycle),
         params.generator,
         moments.generator,
     )

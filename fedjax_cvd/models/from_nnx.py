@@ -39,7 +39,7 @@ class FromNnx(nn.Module):
         return y
 
     def _adopt(self, collection: str, state: Any, module: nnx.Module) -> dict[Path, Any]:
-        """Declares the state's arrays as our variables, in the order of their creation, and swaps those in."""
+        """Declares the state's arrays as our variables, in the order of creation, and swaps those in."""
         variables = {}
         for path, value in sorted(_flat(state).items(), key=lambda item: _position(module, item[0])):
             scope: Any = self.scope

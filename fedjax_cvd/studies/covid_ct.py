@@ -90,10 +90,7 @@ def strategies() -> Preset:
 
     def variants(study: _Study) -> list[Layer]:
         private = {"iil.without": study.by_size[0]} if len(study.sites) > 1 else {}
-        return [
-            {"iil.path": "small-to-large", **private},
-            {"iil.path": "small-to-large", **private, **study.epochs(4)},
-        ]
+        return [{"iil.path": "small-to-large", **private}]
 
     return _preset({"algorithm": ("local", "central", "fedavg", "iil")}, variants)
 

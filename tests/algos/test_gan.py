@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
+from sklearn.ensemble import ExtraTreesClassifier
 
 import fedjax_cvd as fc
 from fedjax_cvd.algos import gan
@@ -13,6 +14,7 @@ from fedjax_cvd.data import balancing
 from fedjax_cvd.data.ct.phantom import simulate
 from fedjax_cvd.data.holdings import Dealing, deal
 from fedjax_cvd.models.gan import Discriminator, Generator
+from fedjax_cvd.models.lungs import lung_field
 from fedjax_cvd.sweep.saved import SavedRun
 from fedjax_cvd.tasks.base import Batch
 from tests.sweep import toy
@@ -92,7 +94,7 @@ def test_both_losses_follow_their_formulas_and_ignore_padding():
         translate = functools.partial(generator.apply, {"params": g})
         judge = functools.partial(discriminator.apply, {"params": d})
         fake = translate(real.inputs, c)
-        return gan.discriminator_loss(judge, real, fake), gan.generator_loss(translate, judge, real, c)
+        return gan.discriminator_loss(judge, real, fake), gan.generator_loss(translate, judge, real, c, 10)
 
     found = losses(g, d, Batch(x, y, np.arange(4) < 3))
     x, y, c, rows = x[:3].astype(float), y[:3], c[:3], np.arange(3)
@@ -106,6 +108,15 @@ def test_both_losses_follow_their_formulas_and_ignore_padding():
         + 5 * np.abs(plain_generator(g, x, y) - x).mean(),
     )
     np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_the_lung_field_has_the_lungs_and_their_dense_spots_and_nothing_else():
+    lungs = np.zeros((20, 20), bool)
+    lungs[6:14, 4:9] = lungs[6:14, 11:16] = True
+    chest = np.pad(np.ones((14, 16)), ((3, 3), (2, 2)), constant_values=0.2)
+    chest[lungs], chest[9:11, 6] = 0.3, 0.9
+    both = np.stack([chest, np.where(lungs, chest, 0.1)])[..., None]
+    np.testing.assert_array_equal(lung_field(both)[..., 0], [lungs, lungs])
 
 
 @pytest.mark.parametrize("keep_real", [True, False])
@@ -180,7 +191,7 @@ def test_each_run_trains_on_what_its_saved_generator_makes(phantom, trained, tmp
     sources, wanted = phantom.arrays["inputs"][holdings.made_from], holdings.extra[1]
     made, again = (SavedRun(trained.path, run).translated(sources, 0, wanted) for run in trained.runs["run"])
     np.testing.assert_array_equal(made, again)
-    assert made.dtype == sources.dtype and np.abs(made - sources).mean() > 5
+    assert made.dtype == sources.dtype and np.abs(made - sources).max() > 20
     rows = np.concatenate([np.arange(len(phantom.arrays["inputs"])), holdings.made_from])
     by_hand = fc.Federation.from_arrays(
         np.concatenate([phantom.arrays["inputs"], made]).astype(np.float32),
@@ -214,3 +225,45 @@ def test_poisoning_the_held_out_scans_changes_nothing_that_is_trained(phantom, t
 def test_a_sweep_stopped_after_every_round_of_both_stages_equals_an_unbroken_one(phantom, trained, tmp_path):
     assert [sweep(phantom, tmp_path, time_limit=0).finished for _ in range(4)] == [False, False, False, True]
     assert (tmp_path / "metrics.csv").read_text() == (trained.path / "metrics.csv").read_text()
+
+
+def judge_of(scans, labels, healthy_chests):
+    """Trees on how far a scan's densest lung voxels lie above its median."""
+    across = np.abs(np.linspace(-1, 1, scans.shape[2]))
+    lungs = (
+        (np.quantile(healthy_chests, 0.97, 0) < -500)
+        & (across < 0.6)[:, None]
+        & (across < 0.44)[:, None, None]
+    )
+
+    def features(scans):
+        values = np.sort(scans[:, lungs].astype(float), 1)
+        ranks = np.unique(np.geomspace(1, values.shape[1] / 4, 16).astype(int))
+        return values[:, -ranks] - values[:, [values.shape[1] // 2]]
+
+    trees = ExtraTreesClassifier(100, random_state=0, class_weight="balanced").fit(features(scans), labels)
+    return lambda scans: trees.predict(features(scans))
+
+
+@pytest.mark.slow
+def test_a_classifier_of_real_phantom_scans_recognises_the_wanted_class(tmp_path):
+    settings = {"algorithm": "central", "model": "logistic", "split": "prepared", "seeds": 1, "rounds": 1}
+    data = simulate(scale=0.09, size=32, slices=16)
+    (run,) = fc.run_sweep(
+        preset="covid-ct", data=data, **settings, **BALANCED, workdir=tmp_path, quiet=True
+    ).runs["run"]
+    scans, labels, public = data.arrays["inputs"], data.arrays["targets"], data.site_numbers == 0
+    train, saved = data.records["split"] == "train", SavedRun(tmp_path, run)
+    judge = judge_of(scans[train], labels[train], scans[train & ~public & (labels == 2)])
+    for name, sites in (("the public site", public), ("the others", ~public)):
+        rng = np.random.default_rng(0)
+        rows = np.concatenate(
+            [rng.choice(np.flatnonzero(sites & ~train & (labels == c)), 32, False) for c in range(3)]
+        )
+        wanted = (labels[rows] + 1 + np.arange(len(rows)) % 2) % 3
+        real, made = (
+            (judge(scans[rows]) == labels[rows]).mean(),
+            (judge(saved.translated(scans[rows], 0, wanted)) == wanted).mean(),
+        )
+        print(f"Simulated, at {name}: {real:.2f} of real scans and {made:.2f} of made ones are recognised.")
+        assert real > 0.9 and made > 0.45  # Chance is a third, and an idle generator gets nothing.

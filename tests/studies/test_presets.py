@@ -1,8 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import fedjax_cvd as fc
+from fedjax_cvd.data.ct.phantom import simulate
 from fedjax_cvd.studies import PRESETS, fedcvd
 from fedjax_cvd.sweep.grid import expand
 from fedjax_cvd.sweep.groups import group_runs
@@ -139,3 +142,53 @@ def test_fedavg_learns_real_ecgs_and_its_predictions_on_raw_files_give_its_score
         assert logged.value.item() == pytest.approx(
             -np.log(np.where(truth, found, 1 - found)).mean(), rel=1e-4
         )
+
+
+def runs_of(name, data, **flags):
+    preset = PRESETS[name]()
+    return expand(data, [preset.settings, flags], preset.variants(data))
+
+
+@pytest.mark.parametrize("name", [name for name in PRESETS if name.startswith("hfmvc-")])
+def test_a_multiview_preset_has_the_runs_that_it_states(name):
+    data = fc.Federation.from_arrays(np.zeros((9, 3)), np.arange(9) % 3, views=(1, 2))
+    assert f" {len(runs_of(name, data)):,} runs" in PRESETS.summary(name)
+
+
+@pytest.mark.parametrize("benchmark, threshold", [(None, 5.0), ("bdgp", 4.7)])
+def test_hfmvc_takes_a_known_data_sets_own_threshold(benchmark, threshold):
+    data = fc.Federation.from_arrays(np.zeros((9, 3)), np.arange(9) % 3, views=(1, 2))
+    data = dataclasses.replace(data, description=dataclasses.replace(data.description, benchmark=benchmark))
+    (run,) = runs_of("hfmvc", data)
+    names = (
+        "hfmvc.threshold",
+        "hfmvc.pretrain_epochs",
+        "rounds",
+        "local_epochs",
+        "batch_size",
+        "lr",
+        "clients",
+    )
+    assert [run.config.values[name] for name in names] == [threshold, 500, 50, 100, 2500, 0.001, 5]
+
+
+@pytest.fixture(scope="module")
+def phantom():
+    return simulate(scale=0.02, size=8, slices=2)
+
+
+@pytest.mark.parametrize("name", [name for name in PRESETS if name.startswith("covid-ct")])
+def test_every_run_of_a_ct_preset_can_be_dealt(name, phantom):
+    groups = group_runs(phantom, runs_of(name, phantom, seeds=1))
+    assert groups and all(group.sizes.sum(1).all() for group in groups)
+
+
+def test_the_ct_strategies_get_the_same_passes_and_real_scans_get_the_studys_settings(phantom):
+    real = dataclasses.replace(phantom, description=dataclasses.replace(phantom.description, simulated=False))
+    options = [(run.config.algorithm, run.config.options) for run in runs_of("covid-ct", real, seeds=1)]
+    assert [(name, each.model, each.local_epochs, each.rounds) for name, each in options] == [
+        ("local", "i3d", 1, 200),
+        ("central", "i3d", 1, 200),
+        ("fedavg", "i3d", 1, 200),
+        ("iil", "i3d", 1, 21),
+    ]

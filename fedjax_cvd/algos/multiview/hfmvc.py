@@ -27,7 +27,7 @@ Temperature = Annotated[float, About("τ of that contrast", above=0)]
 
 
 class Server(NamedTuple):
-    """Each view's averaged model, every client's features under it, and the heterogeneity module's r and δ."""
+    """Each view's averaged model, every client's features under it, and the heterogeneity's r and δ."""
 
     models: tuple[Model | None, ...]
     features: Tables

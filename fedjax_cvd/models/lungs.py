@@ -1,0 +1,29 @@
+"""A rough lung field, so that a network trained on segmented lungs can work on whole chests."""
+
+import jax
+import jax.numpy as jnp
+
+AIR = (-1024 + 1350) / 1500  # In the lung window, as all values here.
+_TISSUE = (-300 + 1350) / 1500
+_SMALLEST_BODY = 0.2  # The share of a slice that a chest wall encloses at least.
+
+
+def lung_field(slices: jax.Array) -> jax.Array:
+    """A mask over `(batch, height, width, 1)`: the air inside the body, with the dense spots within it.
+
+    A slice without a body is taken for segmented lungs, on a flat background like its corner.
+    """
+    tissue = slices > _TISSUE
+    body = _enclosed(tissue)
+    whole_chest = body.mean((1, 2), keepdims=True) > _SMALLEST_BODY
+    return jnp.where(whole_chest, _enclosed(body & ~tissue), slices != slices[:, :1, :1])
+
+
+def _enclosed(mask: jax.Array) -> jax.Array:
+    """The pixels that have some of the mask above, below, to the left and to the right."""
+    reach = [
+        jax.lax.cummax(mask.astype(jnp.int8), axis, reverse) > 0
+        for axis in (1, 2)
+        for reverse in (False, True)
+    ]
+    return jnp.stack(reach).all(0)

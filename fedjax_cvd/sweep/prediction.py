@@ -71,6 +71,11 @@ def predict(
     """
     training = data if data is None or isinstance(data, Federation) else load(data)
     saved = SavedRun(Path(workdir).expanduser(), run, training)
+    if saved.algorithm.gathered is not None:
+        raise UserError(
+            "A clustering sweep has no `predict`: each sample's cluster is in the work directory's clusters/ "
+            "folder. For new samples, run `prepare` and a sweep on them."
+        )
     personal = personal or not (saved.algorithm.global_model or saved.algorithm.predict)
     if personal and saved.algorithm.personal_model is None:
         raise UserError(f"The run {run} has no personal models. Leave out --personal.")

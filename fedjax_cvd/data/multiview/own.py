@@ -13,7 +13,7 @@ from fedjax_cvd.data.multiview import archives, published
 from fedjax_cvd.data.multiview.layout import read_archive
 from fedjax_cvd.data.multiview.samples import AUTO, Classes, Samples
 from fedjax_cvd.data.multiview.tables import Roles, read_tables
-from fedjax_cvd.data.reader import RawInputs, Reading, Source
+from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.data.tables.origins import ONE_SITE
 from fedjax_cvd.errors import UserError
@@ -97,13 +97,6 @@ def read(
         "labels": np.array([*classes.names, ""], object)[classes.numbers],
     }
     return Reading(description, records)
-
-
-def read_inputs(path: Path, description: Description) -> Iterator[RawInputs]:
-    raise UserError(
-        "A clustering sweep has no `predict`: each sample's cluster is in the work directory's clusters/ "
-        "folder. For new samples, run `prepare` and a sweep on them."
-    )
 
 
 def _write(writer: Writer, path: Path, views: Mapping[str, Any], targets: np.ndarray) -> None:

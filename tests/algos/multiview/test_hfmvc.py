@@ -237,6 +237,8 @@ def test_a_sweep_killed_between_the_two_exchanges_resumes_to_the_same_rows(tmp_p
     assert whole.manifest["programs"] == 3
     run = resumed.runs["run"][0]
     assert len(set(files.read_csv(killed / "clusters" / f"{run}.csv")["cluster"])) == 3
+    with pytest.raises(fc.UserError, match="has no `predict`"):
+        fc.predict(workdir=killed, run=run, input=data)
     weights = np.mean(
         [
             network.build("autoencoder", (d,), 3, "float32", {"width": 6, "latent": 5, "features": 4}).size

@@ -9,7 +9,6 @@ from scipy.sparse import csc_array
 
 from fedjax_cvd.cli.inspect import described
 from fedjax_cvd.data import prepare
-from fedjax_cvd.data.kinds import INPUT_READERS
 from fedjax_cvd.data.multiview import own
 from fedjax_cvd.data.multiview.archives import variables_in
 from fedjax_cvd.data.tables import limits
@@ -262,8 +261,3 @@ def test_caltech_gets_its_published_order_and_scaling(prepared, options, order, 
     assert (data.description.benchmark, data.description.scaling) == (benchmark, scaling)
     assert data.description.preprocessing["view_names"] == [f"X{at}" for at in order]
     np.testing.assert_array_equal(data.arrays["inputs"][0], np.repeat(order, data.description.views))
-
-
-def test_there_is_no_predict(prepared, tmp_path):
-    with pytest.raises(UserError, match="clusters/"):
-        INPUT_READERS["multiview"](tmp_path, prepared(PLAIN).description)

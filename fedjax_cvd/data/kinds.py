@@ -27,11 +27,8 @@ _MODULES = {
 }
 SIMULATED = ("ct-phantom",)  # These take no source.
 READERS = Registry("data kind", __package__, {kind: f"{m}:read" for kind, m in _MODULES.items()})
-INPUT_READERS = Registry(
-    "data kind",
-    __package__,
-    {kind: f"{m}:read_inputs" for kind, m in _MODULES.items() if kind != "multiview"},
-)
+_PREDICTED = {kind: f"{module}:read_inputs" for kind, module in _MODULES.items() if kind != "multiview"}
+INPUT_READERS = Registry("data kind", __package__, _PREDICTED)
 
 
 def prepare(

@@ -47,7 +47,8 @@ class Server(NamedTuple):
 
 def in_the_lungs(generator: Generator, params: Tree, slices: jax.Array, wanted: jax.Array) -> jax.Array:
     lungs = lung_field(slices)
-    return jnp.where(lungs, generator.apply(params, jnp.where(lungs, slices, AIR), wanted), slices)
+    changed: Tree = generator.apply(params, jnp.where(lungs, slices, AIR), wanted)
+    return jnp.where(lungs, changed, slices)
 
 
 def telling_slice(scan: jax.Array, key: jax.Array) -> jax.Array:

@@ -23,7 +23,8 @@ class FromNnx(nn.Module):
     def __call__(self, x: jax.Array, mask: jax.Array, train: bool) -> Any:
         stream = "params" if self.is_initializing() else "dropout"
         module = self.make(rngs=nnx.Rngs(self.make_rng(stream) if self.has_rng(stream) else 0))
-        graph, params, rngs, stats, *_ = nnx.split(module, nnx.Param, nnx.RngState, ...)
+        parts: Any = nnx.split(module, nnx.Param, nnx.RngState, ...)
+        graph, params, rngs, stats = parts
         self._adopt("params", params, module)
         running = self._adopt("batch_stats", stats, module)
         module = nnx.merge(graph, params, rngs, stats)

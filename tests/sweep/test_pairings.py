@@ -39,7 +39,7 @@ def pairings():
             )
 
 
-@pytest.mark.parametrize("algorithm, task, trains", pairings())
+@pytest.mark.parametrize("algorithm, task, trains", list(pairings()))
 def test_a_pairing_runs_or_is_refused(algorithm, task, trains, tmp_path, monkeypatch):
     monkeypatch.setattr(
         MODELS, "_added", {"per-pixel": lambda input_shape, outputs: fc.layers.Conv(outputs, 1)}

@@ -9,21 +9,17 @@ _SMALLEST_BODY = 0.2  # The share of a slice that a chest wall encloses at least
 
 
 def lung_field(slices: jax.Array) -> jax.Array:
-    """A mask over `(batch, height, width, 1)`: the air inside the body, with the dense spots within it.
+    """A mask over `(batch, height, width, 1)`: the air in the body, and what has such air before and behind it.
 
     A slice without a body is taken for segmented lungs, on a flat background like its corner.
     """
     tissue = slices > _TISSUE
-    body = _enclosed(tissue)
+    body = _between(tissue, 1) & _between(tissue, 2)
     whole_chest = body.mean((1, 2), keepdims=True) > _SMALLEST_BODY
-    return jnp.where(whole_chest, _enclosed(body & ~tissue), slices != slices[:, :1, :1])
+    return jnp.where(whole_chest, _between(body & ~tissue, 1), slices != slices[:, :1, :1])
 
 
-def _enclosed(mask: jax.Array) -> jax.Array:
-    """The pixels that have some of the mask above, below, to the left and to the right."""
-    reach = [
-        jax.lax.cummax(mask.astype(jnp.int8), axis, reverse) > 0
-        for axis in (1, 2)
-        for reverse in (False, True)
-    ]
-    return jnp.stack(reach).all(0)
+def _between(mask: jax.Array, axis: int) -> jax.Array:
+    """The pixels that have some of the mask on both sides along an axis."""
+    before, after = (jax.lax.cummax(mask.astype(jnp.int8), axis, reverse) for reverse in (False, True))
+    return before * after > 0

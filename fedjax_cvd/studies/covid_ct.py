@@ -47,7 +47,7 @@ _SMALL: Layer = {
     "gan.slices": 2,
     "gan.lr": 0.001,
     "gan.cycle": 2,
-    "gan.epochs": 16,
+    "gan.epochs": 24,
 }
 """What changes on a small phantom. With BatchNorm, FedAvg learns little in so few rounds."""
 

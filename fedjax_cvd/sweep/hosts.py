@@ -4,6 +4,7 @@ With one process, every function here does nothing or next to nothing.
 """
 
 import contextlib
+import inspect
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -49,9 +50,7 @@ def join(cluster: str | None, coordinator: str | None, processes: Any, process_i
         }
     hardware.set_up_jax()
     try:
-        jax.distributed.initialize(
-            **arguments, heartbeat_timeout_seconds=_SILENCE, shutdown_timeout_seconds=600
-        )
+        jax.distributed.initialize(**arguments, heartbeat_timeout_seconds=_SILENCE, **_patience())
     except (RuntimeError, ValueError) as error:
         raise UserError(f"Could not join the cluster: {error}") from error
 
@@ -93,3 +92,9 @@ def fetched(tree: Tree) -> Tree:
         if jax.process_count() == 1
         else multihost_utils.process_allgather(tree, tiled=True)
     )
+
+
+def _patience() -> dict[str, Any]:
+    """Process 0 writes the report while the others wait to leave. JAX 0.7 has no such setting."""
+    name = "shutdown_timeout_seconds"
+    return {name: 600} if name in inspect.signature(jax.distributed.initialize).parameters else {}

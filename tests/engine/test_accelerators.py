@@ -3,6 +3,7 @@
 import re
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 

@@ -9,7 +9,7 @@ _SMALLEST_BODY = 0.2  # The share of a slice that a chest wall encloses at least
 
 
 def lung_field(slices: jax.Array) -> jax.Array:
-    """A mask over `(batch, height, width, 1)`: the air in the body, and what has such air before and behind it.
+    """Of `(batch, height, width, 1)`: the air in the body, and what has such air before and behind it.
 
     A slice without a body is taken for segmented lungs, on a flat background like its corner.
     """

@@ -179,11 +179,9 @@ def initial_state(
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, jnp.result_type(x)), state)
 
 
-def first_states(
-    recipes: Sequence[Recipe], run: Run, residents: int | None = None, model: Model | None = None
-) -> list[State]:
+def first_states(recipes: Sequence[Recipe], run: Run, residents: int | None = None) -> list[State]:
     """Each stage's first state, if no stage trained at all. Under `jax.eval_shape` it gives their shapes."""
-    states = [initial_state(recipes[0], run, model, residents)]
+    states = [initial_state(recipes[0], run, residents=residents)]
     for before, recipe in itertools.pairwise(recipes):
-        states.append(initial_state(recipe, run, model, residents, earlier=(before, states[-1])))
+        states.append(initial_state(recipe, run, residents=residents, earlier=(before, states[-1])))
     return states

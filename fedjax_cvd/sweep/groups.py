@@ -77,7 +77,11 @@ class Group:
 
     def build(self, phase: int = -1) -> tuple[Trainer, Algorithm]:
         """A stage's trainer and algorithm with plain numbers, for questions about their structure."""
-        return self.phases[phase].recipe.build(self.config.numbers)
+        return self._built[phase]
+
+    @functools.cached_property
+    def _built(self) -> list[tuple[Trainer, Algorithm]]:
+        return [phase.recipe.build(self.config.numbers) for phase in self.phases]
 
     @property
     def network(self) -> Network:

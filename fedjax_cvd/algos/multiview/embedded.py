@@ -182,10 +182,7 @@ def _embedded(trainer: Trainer, pretrain_epochs: int, guide: Guide, enough: floa
         start=start,
         on_host=on_host,
         global_model=None,
-        gathered=lambda server: {
-            "features": views.side_by_side(server.latents),
-            "assignments": views.averaged(server.assignments),
-        },
+        gathered=lambda server: views.voted(server.latents, server.assignments),
         figures=lambda server: {"agreement": server.agreement},
         before=views.pretraining(trainer, pretrain_epochs, "latent"),
     )

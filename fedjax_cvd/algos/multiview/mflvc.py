@@ -87,9 +87,6 @@ def mflvc(trainer: Trainer, *, pretrain_epochs: views.PretrainEpochs = 500) -> A
         start=start,
         on_host=label,
         global_model=None,
-        gathered=lambda server: {
-            "features": views.side_by_side(server.features),
-            "assignments": views.averaged(server.assignments),
-        },
+        gathered=lambda server: views.voted(server.features, server.assignments),
         before=views.pretraining(trainer, pretrain_epochs, "latent"),
     )

@@ -120,8 +120,10 @@ def side_by_side(tables: Tables) -> jax.Array:
     return jnp.concatenate([table.values for table in tables], -1)
 
 
-def averaged(tables: Tables) -> jax.Array:
-    return jnp.stack([table.values for table in tables]).mean(0)
+def voted(features: Tables, assignments: Tables) -> dict[str, jax.Array]:
+    """What is scored of a method that clusters by the views' mean soft assignment."""
+    mean = jnp.stack([table.values for table in assignments]).mean(0)
+    return {"features": side_by_side(features), "assignments": mean}
 
 
 def real_rows(tables: Tables, sizes: np.ndarray) -> np.ndarray:

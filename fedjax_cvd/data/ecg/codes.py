@@ -69,7 +69,7 @@ class Labeller:
             raise UserError(
                 f"{self._map} has none of the records' codes, which are {found}. Add them."
                 if self._map
-                else "No record has any label. Check the Dx comments or --label_columns."
+                else "No record has any label. Check the Dx comments or --label."
             )
         notes = []
         if bare := sum(not entry.labels for entry in labelled):

@@ -59,7 +59,7 @@ def join(path: Path, columns: Columns, entries: Sequence[Entry]) -> Joined:
     """Matches rows to records by name. A record may have a row for each of its labels."""
     sheet = open_sheet(path, expected=(*_RECORD_NAMES, *_LABEL_NAMES, *columns.labels))
     record = _column(sheet, columns.record, _RECORD_NAMES, "--record_column")
-    labels = [_column(sheet, name, _LABEL_NAMES, "--label_columns") for name in columns.labels or [None]]
+    labels = [_column(sheet, name, _LABEL_NAMES, "--label") for name in columns.labels or [None]]
     by_stem = collections.defaultdict(list)
     for entry in entries:
         by_stem[words.key(entry.path.stem)].append(entry)

@@ -37,14 +37,14 @@ def read(
     leads: Annotated[tuple[str, ...], About("the leads to keep, in order")] = LEADS,
     label_table: Annotated[str | None, About("a table of labels to use instead of Dx comments")] = None,
     record_column: Annotated[str | None, About("the table's column of record names")] = None,
-    label_columns: Annotated[tuple[str, ...], About("its columns of codes, or of yes and no")] = (),
+    label: Annotated[tuple[str, ...], About("the table's columns of codes, or of yes and no")] = (),
     patient_column: Annotated[str | None, About("keeps a patient's rows on one side of the split")] = None,
     label_map: Annotated[str | None, About("a table that groups codes, with columns code and label")] = None,
     skip_damaged: SkipDamaged = False,
 ) -> Reading:
     """Your own ECGs: a folder of WFDB records for each site, labelled by Dx comments or by a table."""
     form = Form(sampling_rate, seconds, _checked_leads(leads))
-    columns = tables.Columns(record_column, label_columns, patient_column)
+    columns = tables.Columns(record_column, label, patient_column)
     if any(columns) and not label_table:
         raise UserError("Columns were named, but no table. Give it with --label_table=FILE.")
     labeller = Labeller(Path(label_map).expanduser() if label_map else None)

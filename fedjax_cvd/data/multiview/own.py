@@ -35,7 +35,7 @@ def read(
         Literal["auto", "none", "min-max", "standard"],
         About("the default of sweeps; auto is none, or what a published data set had"),
     ] = "auto",
-    id_column: Annotated[str | None, About("the column that pairs the tables' rows")] = None,
+    record_column: Annotated[str | None, About("the column of record names, which pairs the rows")] = None,
     site_column: Annotated[str | None, About("a table's column of sites; by default there is one")] = None,
     drop: Annotated[tuple[str, ...], About("table columns to leave out")] = (),
     decimal: Annotated[
@@ -43,14 +43,14 @@ def read(
     ] = None,
 ) -> Reading:
     """Views of the same samples, for clustering: a MATLAB or .npz file, or a table per view as NAME=PATH."""
-    first, roles = sources[0], Roles(label, id_column, site_column, drop)
+    first, roles = sources[0], Roles(label, record_column, site_column, drop)
     if any(source.path.suffix.lower() in archives.SUFFIXES for source in sources):
         if len(sources) > 1:
             raise UserError("Give --source one .mat or .npz file with all the views, or one table per view.")
-        if id_column or site_column or drop or decimal:
+        if record_column or site_column or drop or decimal:
             raise UserError(
-                f"--id_column, --site_column, --drop and --decimal are for tables, and {first.path} is none. "
-                "Leave them out."
+                f"--record_column, --site_column, --drop and --decimal are for tables, and {first.path} is "
+                "none. Leave them out."
             )
         found = read_archive(first.path, views, label, samples)
         name, site = first.path.stem, first.site or ONE_SITE

@@ -22,7 +22,7 @@ class Roles:
     """The columns that flags name."""
 
     label: str
-    id_column: str | None
+    record_column: str | None
     site_column: str | None
     drop: tuple[str, ...]
 
@@ -55,12 +55,12 @@ def read_tables(
     notes = [note for table in tables.values() for note in table.sheet.notes]
     for name in roles.drop:
         _take(tables, name, "--drop")
-    ids = _align(list(tables.values()), roles.id_column)
+    ids = _align(list(tables.values()), roles.record_column)
     sites = _sites(tables, roles.site_column) if roles.site_column else None
     classes = _classes(tables, roles.label, notes)
     if ids is None:
         _refuse_unnamed_ids(list(tables.values()))
-        notes.append("The tables' rows were paired by position. --id_column pairs them by name.")
+        notes.append("The tables' rows were paired by position. --record_column pairs them by name.")
     for table in tables.values():
         if table.sheet.unnamed:
             left = listed(table.sheet.unnamed)
@@ -97,10 +97,10 @@ def _take(tables: dict[str, _Table], name: str, flag: str) -> list[tuple[_Table,
     return found
 
 
-def _align(tables: list[_Table], id_column: str | None) -> np.ndarray | None:
+def _align(tables: list[_Table], record_column: str | None) -> np.ndarray | None:
     """Puts every table's rows in the first table's order, and gives the samples' ids."""
     first = tables[0]
-    if id_column is None:
+    if record_column is None:
         for table in tables:
             if len(table.rows) != len(first.rows):
                 raise UserError(
@@ -108,27 +108,27 @@ def _align(tables: list[_Table], id_column: str | None) -> np.ndarray | None:
                     f"{len(table.rows):,}. Every table needs one row for each sample."
                 )
         return None
-    order = _ids(first, id_column)
+    order = _ids(first, record_column)
     for table in tables[1:]:
-        own = _ids(table, id_column)
+        own = _ids(table, record_column)
         for has, lacks, ids, others in ((first, table, order, own), (table, first, own, order)):
             if (absent := ~ids.isin(others)).any():
-                raise _id_error(has, id_column, absent, f"is not in {lacks.sheet.path}")
+                raise _id_error(has, record_column, absent, f"is not in {lacks.sheet.path}")
         table.rows = own.get_indexer(order)
-    return first.texts(first.sheet.require(id_column, ""))
+    return first.texts(first.sheet.require(record_column, ""))
 
 
-def _ids(table: _Table, id_column: str) -> pd.Index:
-    ids = table.keys(table.sheet.require(id_column, "for --id_column"))
-    table.take(id_column)
+def _ids(table: _Table, record_column: str) -> pd.Index:
+    ids = table.keys(table.sheet.require(record_column, "for --record_column"))
+    table.take(record_column)
     for wrong, problem in ((ids.isin(words.MISSING), "is no id"), (ids.duplicated(), "occurs twice")):
         if wrong.any():
-            raise _id_error(table, id_column, wrong, problem)
+            raise _id_error(table, record_column, wrong, problem)
     return ids
 
 
-def _id_error(table: _Table, id_column: str, wrong: np.ndarray, problem: str) -> UserError:
-    name, row = table.sheet.require(id_column, ""), int(wrong.argmax())
+def _id_error(table: _Table, record_column: str, wrong: np.ndarray, problem: str) -> UserError:
+    name, row = table.sheet.require(record_column, ""), int(wrong.argmax())
     return UserError(
         f"{table.sheet.where(row, name)}: {table.texts(name)[row]!r} {problem} (rows like it: "
         f"{wrong.sum():,}). Every table needs exactly one row for each sample."
@@ -143,14 +143,14 @@ def _refuse_unnamed_ids(tables: list[_Table]) -> None:
             if _ID.fullmatch(name_key(name)) and table.keys(name).is_unique:
                 raise UserError(
                     f"{table.sheet.path}: the column {name!r} seems to name the samples. Pair the rows by it "
-                    f"with --id_column={name!r}, or leave it out with --drop={name!r}."
+                    f"with --record_column={name!r}, or leave it out with --drop={name!r}."
                 )
         for name in set(table.sheet.unnamed) & set(first.sheet.unnamed):
             own, others = table.keys(name), first.keys(name)
             if set(own) == set(others) and not own.equals(others):
                 raise UserError(
                     f"{first.sheet.path} and {table.sheet.path} list their rows in different orders, to "
-                    f"judge by the column without a name. Pair the rows by it with --id_column={name!r}."
+                    f"judge by the column without a name. Pair the rows by it with --record_column={name!r}."
                 )
 
 
@@ -187,7 +187,7 @@ def _classes(tables: dict[str, _Table], label: str, notes: list[str]) -> Classes
                 f"has the labels, as --label={y}, or use --label=none."
             )
     copies = [classes_of(table.texts(name), f"{name!r} of {table.sheet.path.name}") for table, name in found]
-    return agreed(copies, "Name one column with --label, or pair the rows with --id_column.")
+    return agreed(copies, "Name one column with --label, or pair the rows with --record_column.")
 
 
 def _numbers(table: _Table, decimal: str | None, notes: list[str]) -> np.ndarray:
@@ -198,7 +198,7 @@ def _numbers(table: _Table, decimal: str | None, notes: list[str]) -> np.ndarray
         for at, key in cells.others.items():
             problem = "is missing. Fill it in" if key in words.MISSING else "is not a finite number. Mend it"
             raise cells.error(
-                at, f"{problem}, or give the column to --drop, --label, --id_column or --site_column."
+                at, f"{problem}, or give the column to --drop, --label, --record_column or --site_column."
             )
         values[:] = cells.numbers[cells.codes[table.rows]]
         remarks += cells.notes

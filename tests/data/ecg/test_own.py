@@ -92,9 +92,9 @@ def test_fewer_leads_are_asked_for_by_name(site):
         ('ID;Diagnosis\n3;None\n1.0;"AF, PVC"\n2; af \n', {}),
         ("File\tDx\nC:\\old\\001.hea\tAF|PVC\nC:\\old\\002.mat\t['AF']\nC:\\old\\003\tnone\n", {}),
         ("record,label\n001,AF\n002,AF\n001,PVC\n003,none\n", {}),
-        ("ecg,a,b\n001,AF,PVC\n002,AF,NA\n003,none,\n", {"record_column": "ECG", "label_columns": "a,b"}),
-        ("record,AF,PVC\n001,1,yes\n002,1.0,no\n003,0,no\n", {"label_columns": "AF,PVC"}),
-        ("record,AF,PVC\n001,x,x\n002,x,\n003,,\n", {"label_columns": "af,pvc"}),
+        ("ecg,a,b\n001,AF,PVC\n002,AF,NA\n003,none,\n", {"record_column": "ECG", "label": "a,b"}),
+        ("record,AF,PVC\n001,1,yes\n002,1.0,no\n003,0,no\n", {"label": "AF,PVC"}),
+        ("record,AF,PVC\n001,x,x\n002,x,\n003,,\n", {"label": "af,pvc"}),
     ],
 )
 def test_every_shape_of_table_gives_the_same_labels(site, table, options):
@@ -159,18 +159,18 @@ def test_no_patient_is_on_both_sides_of_a_sites_split(tmp_path):
     ("table", "options", "message"),
     [
         ("ecg,label\n001,AF\n", {}, "--record_column from: 'ecg', 'label'"),
-        ("record,AF\n001,1\n", {}, "--label_columns from: 'record', 'AF'"),
+        ("record,AF\n001,1\n", {}, "--label from: 'record', 'AF'"),
         ("record,label\nA7,AF\n", {}, "no row for any record at north, such as '001'. Its rows name 'A7'"),
         ("record,label\n001,1.64889E+08\n", {}, "row 2, column 'label'.*rewritten as a number"),
         ("record,label\n001,164.889.003\n", {}, "rewritten as a number"),
-        ("record,AF\n001,1\n002,0\n003,\n", {"label_columns": "AF"}, "row 4.*neither yes nor no"),
-        ("record,A,B\n001,1,1\n002,0,maybe\n", {"label_columns": "A,B"}, "row 3, column 'B'"),
-        ("record,AF\n001,1\n001,0\n", {"label_columns": "AF"}, "row 3.*another label"),
+        ("record,AF\n001,1\n002,0\n003,\n", {"label": "AF"}, "row 4.*neither yes nor no"),
+        ("record,A,B\n001,1,1\n002,0,maybe\n", {"label": "A,B"}, "row 3, column 'B'"),
+        ("record,AF\n001,1\n001,0\n", {"label": "AF"}, "row 3.*another label"),
         ("record,label,patient\n001,A,7\n001,B,8\n", {}, "row 3.*another patient"),
         ("record,label\nx/001,A\ny/001,B\n", {}, "match the same file"),
         ("record,label\n001,\n", {}, "No record at north can be used"),
         ("record,label\n001,none\n", {}, "No record has any label"),
-        (None, {"label_columns": "AF"}, "--label_table"),
+        (None, {"label": "AF"}, "--label_table"),
         (None, {"label_table": "absent.csv"}, "absent.csv does not exist"),
         (None, {"leads": "I,i"}, "each lead once"),
     ],
@@ -232,7 +232,7 @@ def test_ptb_xls_own_table_labels_its_100_hz_records(samples, tmp_path):
     options = {
         "label_table": "ptbxl_database.csv",
         "record_column": "filename_lr",
-        "label_columns": "scp_codes",
+        "label": "scp_codes",
     }
     federation = prepare("ecg", samples / "ecg/ptb-xl", tmp_path, sampling_rate=100, **options)
     with (samples / "ecg/ptb-xl/ptbxl_database.csv").open(encoding="utf-8") as file:

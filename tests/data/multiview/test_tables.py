@@ -54,7 +54,7 @@ def test_a_folder_of_tables_is_named_by_its_files(tmp_path):
 def test_ids_pair_the_rows_in_any_order(prepared, seed):
     sites = np.array(["Oslo", "Rome"])[np.arange(24) // 12]
     two = B.assign(Key=IDS, kind=Y, centre=sites, remark="fine").sample(frac=1, random_state=seed)
-    options = {"id_column": "key", "label": "kind", "site_column": "centre", "drop": "remark"}
+    options = {"record_column": "key", "label": "kind", "site_column": "centre", "drop": "remark"}
     data = prepared({"one": A.assign(key=IDS, kind=Y), "two": two}, **options)
     np.testing.assert_array_equal(data.arrays["inputs"], BOTH)
     np.testing.assert_array_equal(data.arrays["targets"], Y)
@@ -70,25 +70,35 @@ def test_a_usual_label_column_is_never_a_feature(prepared, label):
 
 def test_a_shuffled_index_is_not_paired_by_position(prepared):
     tables = {"one": A, "two": B[::-1]}
-    with pytest.raises(UserError, match="--id_column='column 1'"):
+    with pytest.raises(UserError, match="--record_column='column 1'"):
         prepared(tables, "index")
-    np.testing.assert_array_equal(prepared(tables, "index", id_column="column 1").arrays["inputs"], BOTH)
+    np.testing.assert_array_equal(prepared(tables, "index", record_column="column 1").arrays["inputs"], BOTH)
 
 
 @pytest.mark.parametrize(
     ("one", "two", "options", "message"),
     [
         (A, B[1:], {}, "has 24 samples and .*two.csv has 23"),
-        (A.assign(id=range(24)), B, {}, "--id_column='id'"),
+        (A.assign(id=range(24)), B, {}, "--record_column='id'"),
         (A.assign(y=Y), B, {}, "--label=y"),
         (A.assign(label=Y), B.assign(label=np.sort(Y)), {}, "disagree"),
         (A.assign(label=[*Y[1:], None]), B, {}, "sample 24 is ''"),
         (A, B.mask(np.eye(24, 2, -3, bool)), {}, "two.csv, row 5, column 'a': '' is missing"),
         (A, B.assign(c=np.inf), {}, "row 2, column 'c': 'inf' is not a finite"),
-        (A.assign(k=IDS), B.assign(k=IDS)[1:], {"id_column": "k"}, "one.csv, row 2.*'s0' is not in .*two"),
-        (A.assign(k=IDS)[1:], B.assign(k=IDS), {"id_column": "k"}, "two.csv, row 2.*'s0' is not in .*one"),
-        (A.assign(k=IDS), B.assign(k="s1"), {"id_column": "k"}, "row 3.*occurs twice"),
-        (A.assign(k=IDS), B, {"id_column": "k"}, "two.csv has no column 'k'"),
+        (
+            A.assign(k=IDS),
+            B.assign(k=IDS)[1:],
+            {"record_column": "k"},
+            "one.csv, row 2.*'s0' is not in .*two",
+        ),
+        (
+            A.assign(k=IDS)[1:],
+            B.assign(k=IDS),
+            {"record_column": "k"},
+            "two.csv, row 2.*'s0' is not in .*one",
+        ),
+        (A.assign(k=IDS), B.assign(k="s1"), {"record_column": "k"}, "row 3.*occurs twice"),
+        (A.assign(k=IDS), B, {"record_column": "k"}, "two.csv has no column 'k'"),
         (A.assign(s="x"), B.assign(s="y"), {"site_column": "s"}, "another site"),
         (A, B, {"label": "kind"}, "--label: 'kind'"),
         (A, B, {"views": "one,tow"}, "Did you mean 'two'"),

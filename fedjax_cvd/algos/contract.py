@@ -126,7 +126,7 @@ class Algorithm:
         return bool(self.global_model or self.predict or self.gathered)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Traits:
     """Decorates a factory with what a sweep must know before it builds the algorithm.
 

@@ -61,8 +61,8 @@ def controlled(
         if control_variate == "gradient_mean":
             new = optax.tree.scale(1 / steps, total)
         else:
-            span = steps * trainer.rate(client)
-            new = jax.tree.map(lambda a, b, c: (a - b) / span - c, fit.start.params, fit.model.params, offset)
+            span, moved = steps * trainer.rate(client), optax.tree.sub(fit.start.params, fit.model.params)
+            new = jax.tree.map(lambda x, c, old: jnp.where(span > 0, x / span - c, old), moved, offset, own)
         return Controlled(fit.model, optax.tree.sub(new, own)), new, fit
 
     def server_update(server: Controlled, received: Controlled, round: Round) -> Controlled:

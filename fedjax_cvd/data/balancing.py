@@ -1,6 +1,6 @@
 """Evening out the classes within each client, from that client's own training rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ def smote(federation: Federation, shards: Shards, rng: np.random.Generator) -> B
 
 
 def translations(
-    federation: Federation, shards: Shards, rng: np.random.Generator, keep_real: bool
+    federation: Federation, shards: Shards, rng: np.random.Generator, *, keep_real: bool = True
 ) -> Balanced:
     """Orders what a generator is to make, so that every class is as common as a client's commonest.
 
@@ -99,7 +99,10 @@ def translations(
     return Balanced(tuple(grown), (blank, np.concatenate(wanted), federation.site_numbers[origin]), origin)
 
 
-METHODS = {method.__name__: method for method in (none, oversample, weights, smote)}
+METHODS: dict[str, Callable[..., Balanced]] = {
+    **{method.__name__: method for method in (none, oversample, weights, smote)},
+    "gan": translations,
+}
 
 
 def _classes(federation: Federation, method: str) -> np.ndarray:

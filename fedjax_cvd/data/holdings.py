@@ -31,7 +31,7 @@ class Dealing:
     validation: float | None = None
     scaling: str | None = None
     balance: str = "none"
-    keep_real: bool = True
+    balance_options: tuple[tuple[str, Any], ...] = ()
     without: str | None = None
     external: str | None = None
     subgroup: str | None = None
@@ -116,10 +116,8 @@ def deal(federation: Federation, dealing: Dealing) -> Holdings:
     pooled = None
     if scaler is not None and dealing.scaling == "flamby":
         pooled = np.broadcast_to(np.asarray(scaling.fit(federation, train, "standard")), scaler.shape)
-    generated = functools.partial(balancing.translations, keep_real=dealing.keep_real)
-    balance = balancing.METHODS.get(dealing.balance, generated)
-    shards, extra, made_from, class_weights = balance(
-        federation, shares.train, _stream(dealing.seed, "balance")
+    shards, extra, made_from, class_weights = balancing.METHODS[dealing.balance](
+        federation, shares.train, _stream(dealing.seed, "balance"), **dict(dealing.balance_options)
     )
     return Holdings(
         shares=dataclasses.replace(shares, train=shards),

@@ -104,9 +104,8 @@ class Upsample(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         rank = x.ndim - 2
-        initial = fan_in_uniform(
-            self.features * 2**rank
-        )  # PyTorch counts this layer's outputs as its fan-in.
+        # PyTorch counts this layer's outputs as its fan-in.
+        initial = fan_in_uniform(self.features * 2**rank)
         y = conv.transposed_conv(x, self.param("kernel", initial, (*[2] * rank, x.shape[-1], self.features)))
         return y + self.param("bias", initial, (self.features,)) if self.use_bias else y
 

@@ -8,6 +8,7 @@ from fedjax_cvd.report import choice, pictures
 from fedjax_cvd.report.sweep import Sweep
 from fedjax_cvd.results import Results, examples_path
 from fedjax_cvd.studies import maps
+from fedjax_cvd.sweep.config import run_name
 
 _MOST_MAPPED = 4
 _STAGES = ("pretrain", "main")
@@ -15,15 +16,20 @@ _STAGES = ("pretrain", "main")
 
 def write(results: Results, federation: Federation) -> None:
     """Writes `clusters/RUN.csv` for every finished run, and `maps.npz` for a few."""
-    groups = {config: job["clients"] for job in results.manifest["plan"] for config in job["configs"]}
     sweep = Sweep(results)
+    groups = {
+        run_name(config, seed, federation.description.simulated): job["clients"]
+        for job in results.manifest["plan"]
+        for config in job["configs"]
+        for seed in results.runs["seed"].unique()
+    }
     done, mapped = sweep.runs[sweep.runs["status"] == "done"], []
     # The first run of each experiment, since the best could only be told by the labels.
     first = set(
         done["run"].groupby(choice.experiment_of(sweep)[done["config"]].to_numpy()).first()[:_MOST_MAPPED]
     )
     for run in done["run"]:
-        names = np.array(groups[run.removeprefix("simulated-").rpartition("-")[0]])
+        names = np.array(groups[run])
         if columns := _columns(results, federation, run, "main", names):
             (results.path / "clusters").mkdir(exist_ok=True)
             files.write_csv(

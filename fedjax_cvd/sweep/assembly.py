@@ -17,7 +17,8 @@ from fedjax_cvd.engine.run import Recipe
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models import network
 from fedjax_cvd.models.autoencoder import Codes
-from fedjax_cvd.sweep.config import BALANCES, Config, RunConfig
+from fedjax_cvd.settings import settings_of
+from fedjax_cvd.sweep.config import BALANCES, LEARNED_BALANCES, Config, RunConfig
 from fedjax_cvd.sweep.options import DEALT, TRACED
 from fedjax_cvd.tasks import TASKS
 from fedjax_cvd.tasks.augmentation import flip_and_crop
@@ -42,6 +43,7 @@ class Phase:
 
 def dealing_of(run: RunConfig) -> Dealing:
     options = run.config.options
+    for_dealing = settings_of(balancing.METHODS[options.balance])
     return Dealing(
         seed=run.seed,
         partition=options.partition,
@@ -51,7 +53,7 @@ def dealing_of(run: RunConfig) -> Dealing:
         split=options.split,
         scaling=None if options.scaling == "auto" else options.scaling,
         balance=options.balance,
-        keep_real=run.config.owned(options.balance).get("keep_real", True),
+        balance_options=tuple((name, run.config.owned(options.balance)[name]) for name in for_dealing),
         **{name: getattr(options, name) for name in DEALT},
     ).simplest()
 
@@ -78,7 +80,7 @@ def phases_of(
         alone = trainer.replace(clients=1, names=("public",), keeps_optimizer=False, keeps_stats=False)
         if options.public_epochs:
             found.insert(0, public_pretraining(alone, options.public_epochs))
-        if options.balance not in balancing.METHODS:
+        if options.balance in LEARNED_BALANCES:
             scaling = description.scaling if options.scaling == "auto" else options.scaling
             found.insert(0, BALANCES[options.balance](alone, scaling, **config.owned(options.balance)))
         return [(alone if stage.public else trainer, stage) for stage in found]

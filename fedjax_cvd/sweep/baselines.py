@@ -36,7 +36,7 @@ def baselines(groups: Sequence[Group], folder: Path, quiet: bool) -> tuple[dict[
 
 
 def _name(dealing: Dealing, task_settings: tuple) -> str:
-    plain = dataclasses.replace(dealing, pooled=False, balance="none", keep_real=True, public_site=None)
+    plain = dataclasses.replace(dealing, pooled=False, balance="none", balance_options=(), public_site=None)
     return "baseline-" + hashlib.sha256(repr((plain.simplest(), task_settings)).encode()).hexdigest()[:10]
 
 

@@ -3,24 +3,26 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
 from fedjax_cvd.data import balancing
 from fedjax_cvd.data.partitions import PARTITIONS
+from fedjax_cvd.errors import UserError
 from fedjax_cvd.models import MODELS
 from fedjax_cvd.registry import Registry
 from fedjax_cvd.settings import Setting, settings_of, show
 from fedjax_cvd.sweep.options import DEALT, OPTIONS, TRACED, Options
 from fedjax_cvd.tasks import TASKS
 
+LEARNED_BALANCES = {"gan": "algos.gan:gan"}
+"""Functions of a `Trainer` that give a `Stage`, whose `Maker` makes the rows that the balance dealt."""
+
 BALANCES = Registry(
-    "balance",
-    "fedjax_cvd",
-    {**{name: f"data.balancing:{name}" for name in balancing.METHODS}, "gan": "algos.gan:gan"},
+    "balance", "fedjax_cvd", {name: f"data.balancing:{name}" for name in balancing.METHODS} | LEARNED_BALANCES
 )
-"""A balance is a way to deal rows, or else a function of a `Trainer` that gives a `Stage` with a `Maker`."""
 
 CHOICES = {"model": MODELS, "optimizer": OPTIMIZERS, "partition": PARTITIONS, "balance": BALANCES}
 """The options whose value names an owner of further settings."""
@@ -92,12 +94,23 @@ class RunConfig:
     config: Config
 
 
+def run_name(config: str, seed: int, simulated: bool) -> str:
+    return f"{'simulated-' * simulated}{config}-{seed}"
+
+
 def owned_settings(owner: str, factory: Callable[..., Any]) -> dict[str, Setting]:
     return {f"{owner}.{name}": setting for name, setting in settings_of(factory).items()}
 
 
 def declarations(algorithm: str, task: str, chosen: Mapping[str, str]) -> dict[str, Setting]:
     """Every setting of an algorithm on a task, with the `chosen` owners of `CHOICES`."""
+    owners = {"algorithm": algorithm, "task": task, **chosen}
+    for (one, name), (other, same) in itertools.combinations(owners.items(), 2):
+        if name == same:
+            raise UserError(
+                f"The {one} and the {other} are both named {name!r}, which --set cannot tell apart. "
+                "Rename yours."
+            )
     declared = OPTIONS | owned_settings(algorithm, ALGORITHMS[algorithm]) | owned_settings(task, TASKS[task])
     for option, owner in chosen.items():
         declared |= owned_settings(owner, CHOICES[option][owner])

@@ -26,9 +26,8 @@ def _job_seconds(job: Job) -> float:
     total, runs = time.monotonic() - began, group.runs[: job.layout.runs]
     chunk = Chunk.of(compiled, runs)
     sizes, share = group.sizes[0], 1.0
-    if not (
-        group.phases[-1].recipe.batches or options.local_steps
-    ):  # Else the steps are part of the program.
+    steps_are_compiled_in = group.phases[-1].recipe.batches or options.local_steps
+    if not steps_are_compiled_in:
         most = _BATCHES * options.batch_size
         share = (
             np.ceil(np.minimum(sizes, most) / options.batch_size).sum()

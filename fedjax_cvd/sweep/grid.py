@@ -6,6 +6,7 @@ confines it to that algorithm. The highest layer that speaks of a setting decide
 
 import dataclasses
 import itertools
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,13 +18,15 @@ from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.federation import Federation
 from fedjax_cvd.errors import UserError, unknown
 from fedjax_cvd.settings import About, Setting, settings_of, split_values
-from fedjax_cvd.sweep.config import CHOICES, Config, RunConfig, declarations
+from fedjax_cvd.sweep import defaults
+from fedjax_cvd.sweep.config import CHOICES, Config, RunConfig, declarations, run_name
 from fedjax_cvd.sweep.options import OPTIONS, SINGLE
 from fedjax_cvd.tasks import TASKS
 
 Layer = Mapping[str, Any]
 MOST_RUNS = 200_000
 _SEED = Setting("seeds", int, 0, About(at_least=0, below=2**31))
+_log = logging.getLogger(__name__)
 
 
 def expand(
@@ -35,8 +38,7 @@ def expand(
     the same algorithms and seeds.
     """
     description = federation.description
-    algorithm = "hfmvc" if description.task == "clustering" else "fedavg"
-    layers = [{"algorithm": algorithm, "seeds": 0, "model": _default_model(federation)}, *layers]
+    layers = [defaults.suited_to(federation), *layers]
     stacks = [[*layers[:-1], variant, layers[-1]] for variant in variants]
     seeds = _seeds(_given(stacks[0], "seeds")[1])
     configs: list[Config] = []
@@ -55,11 +57,16 @@ def expand(
     for key in layers[-1]:
         if key not in meaningful:
             raise _unused(key)
-    prefix = "simulated-" * description.simulated
+        if key not in ("algorithm", "seeds"):
+            _warn_if_idle(key, configs)
     distinct: dict[str, Config] = {}
     for config in configs:
         distinct.setdefault(config.name, config)
-    return [RunConfig(f"{prefix}{name}-{seed}", seed, c) for name, c in distinct.items() for seed in seeds]
+    return [
+        RunConfig(run_name(name, seed, description.simulated), seed, config)
+        for name, config in distinct.items()
+        for seed in seeds
+    ]
 
 
 def _config(
@@ -139,10 +146,18 @@ def _seeds(given: Any) -> list[int]:
     return list(dict.fromkeys(seeds))
 
 
-def _default_model(federation: Federation) -> str:
-    by_task = {"segmentation": "unet-compact", "clustering": "autoencoder"}
-    by_axes = {2: "resnet1d-compact", 3: "cnn", 4: "resnet3d"}
-    return by_task.get(federation.description.task, by_axes.get(federation.arrays["inputs"].ndim - 1, "mlp"))
+def _warn_if_idle(key: str, configs: Sequence[Config]) -> None:
+    """Says so if a setting exists but changes none of the runs."""
+    owner, _, rest = key.partition(".")
+    name = rest if rest in OPTIONS or "." in rest else key
+    reached = [config for config in configs if name == key or config.algorithm == owner]
+    having = [config for config in reached if name in config.values]
+    flag = f"--set={key}" if "." in key else f"--{key}"
+    if not having:
+        algorithms = " or ".join(dict.fromkeys(config.algorithm for config in reached))
+        _log.warning("%s has no effect, since it means nothing to %s.", flag, algorithms)
+    elif name == "local_epochs" and all(config.options.local_steps for config in having):
+        _log.warning("%s has no effect while local_steps is set. Add --local_steps=none.", flag)
 
 
 def _unused(key: str) -> UserError:

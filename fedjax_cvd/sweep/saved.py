@@ -30,7 +30,6 @@ class SavedRun:
 
     Attributes:
         clients: The names of the clients that it was trained on.
-        translates: Whether it has a generator, and so whether `translated` works.
     """
 
     def __init__(self, folder: Path, run: str, data: Federation | None = None) -> None:
@@ -73,7 +72,6 @@ class SavedRun:
         self._apply_model = self._jitted(self.trainer.network.predict)
         self._apply_features = self._jitted(self._global_features)
         self._make = next((jax.jit(recipe.maker.make) for recipe in self.recipes if recipe.maker), None)
-        self.translates = self._make is not None
 
     def logits(self, inputs: np.ndarray, site: int, client: int | None) -> np.ndarray:
         """A batch of unscaled inputs from one site, under a client's personal model or the global one."""

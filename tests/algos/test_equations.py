@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -84,6 +85,11 @@ def test_control_variates_follow_option_two(name, settings, by_size, weights, va
             own + change,
         )
         outcome.assert_global(w)
+
+
+def test_the_reference_variate_stays_put_at_a_rate_of_zero():
+    *_, outcome = three_rounds("scaffold", control_variate="reference", lr=0.0)
+    np.testing.assert_array_equal(np.concatenate(jax.tree.leaves(outcome.state.server.variate), None), 0)
 
 
 def test_scaffold_as_published_is_equally_weighted_fedavg():

@@ -124,7 +124,7 @@ def test_balancing_evens_each_institution_and_grows_the_study_from_10273_to_1923
     sites, targets = np.divmod(np.repeat(np.arange(np.size(INSTITUTIONS)), np.ravel(INSTITUTIONS)), 3)
     federation = fc.Federation.from_arrays(np.zeros((len(sites), 1)), targets, sites)
     shards = tuple(np.flatnonzero(sites == site) for site in range(len(INSTITUTIONS)))
-    balanced = balancing.translations(federation, shards, np.random.default_rng(0), keep_real)
+    balanced = balancing.translations(federation, shards, np.random.default_rng(0), keep_real=keep_real)
     assert (len(targets), sum(map(len, balanced.shards))) == (10_273, 19_236)
     labels = np.concatenate([targets, balanced.extra[1]])
     for counts, own, grown in zip(INSTITUTIONS, shards, balanced.shards, strict=True):
@@ -141,7 +141,7 @@ def test_balancing_evens_each_institution_and_grows_the_study_from_10273_to_1923
     [
         {},
         {"split": "random"},
-        {"validation": 0.3, "keep_real": False},
+        {"validation": 0.3, "balance_options": (("keep_real", False),)},
         {"split": "random", "validation": 0.2, "external": "6.2", "pooled": True},
         {"split": "random", "partition": "iid", "clients": 5, "without": "1.1"},
     ],
@@ -205,7 +205,6 @@ def test_each_run_trains_on_what_its_saved_generator_makes(phantom, trained, tmp
     assert len(found) >= 8
     np.testing.assert_allclose(found["value"], expected["value"], rtol=1e-4)
     without = SavedRun(plain.path, plain.runs["run"][0])
-    assert not without.translates
     with pytest.raises(fc.UserError, match="has no generator"):
         without.translated(sources, 0, wanted)
 

@@ -3,6 +3,7 @@ import pytest
 
 import fedjax_cvd as fc
 from fedjax_cvd import UserError
+from fedjax_cvd.models import MODELS
 from fedjax_cvd.sweep.grid import expand
 from fedjax_cvd.sweep.groups import group_runs
 from tests.sweep import toy
@@ -41,6 +42,29 @@ def test_an_algorithms_own_axis_multiplies_only_its_runs():
 def test_an_axis_that_an_algorithm_ignores_does_not_repeat_it():
     runs = expand(DATA, [{"algorithm": "central,pfedme", "weighting": "size,equal", "optimizer": "sgd,adam"}])
     assert values(runs, "weighting") == [("central", None)] * 2 + [("pfedme", "size"), ("pfedme", "equal")]
+
+
+@pytest.mark.parametrize(
+    "layer, warning",
+    [
+        ({"algorithm": "central,local", "weighting": "equal"}, "--weighting has no effect"),
+        ({"algorithm": "central,fedavg", "weighting": "equal"}, None),
+        ({"algorithm": "central,fedavg", "central.weighting": "equal"}, "means nothing to central."),
+        ({"algorithm": "pfedme", "sgd.momentum": 0.9}, "--set=sgd.momentum has no effect"),
+        ({"algorithm": "pfedme,fedavg", "fedavg.sgd.momentum": 0.9, "pfedme.penalty": 1}, None),
+        ({"local_steps": 3, "local_epochs": 2}, "--local_steps=none"),
+        ({"local_steps": "none,3", "local_epochs": 2}, None),
+    ],
+)
+def test_a_flag_that_changes_no_run_is_pointed_out(layer, warning, caplog):
+    expand(DATA, [layer])
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_a_users_model_and_algorithm_cannot_share_a_name(monkeypatch):
+    monkeypatch.setattr(MODELS, "_added", {"fedprox": MODELS["mlp"]})
+    with pytest.raises(UserError, match="algorithm and the model are both named 'fedprox'"):
+        expand(DATA, [{"algorithm": "fedprox", "model": "fedprox"}])
 
 
 def test_numbers_weights_and_partition_settings_share_a_program_and_structure_does_not():

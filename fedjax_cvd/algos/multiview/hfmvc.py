@@ -20,11 +20,6 @@ from fedjax_cvd.models.network import Model
 from fedjax_cvd.settings import About
 from fedjax_cvd.tasks.base import Batch
 
-Weight = Annotated[
-    float, About("α weighs the feature contrast; β caps the model contrast's weight", at_least=0)
-]
-Temperature = Annotated[float, About("τ of that contrast", above=0)]
-
 
 class Server(NamedTuple):
     """Each view's averaged model, every client's features under it, and the heterogeneity's r and δ."""
@@ -47,10 +42,10 @@ class Peer(NamedTuple):
 def hfmvc(
     trainer: Trainer,
     *,
-    alpha: Weight = 0.1,
-    beta: Weight = 0.1,
-    feature_temperature: Temperature = 0.5,
-    model_temperature: Temperature = 0.5,
+    alpha: Annotated[float, About("α: the weight of the feature contrast", at_least=0)] = 0.1,
+    beta: Annotated[float, About("β: caps the weight of the model contrast", at_least=0)] = 0.1,
+    feature_temperature: Annotated[float, About("τ of the feature contrast", above=0)] = 0.5,
+    model_temperature: Annotated[float, About("τ of the model contrast", above=0)] = 0.5,
     threshold: Annotated[float, About("λ: a mantissa of r above it reads as IID")] = 5.0,
     delta: Annotated[float | None, About("δ, in the place of the mantissa rule")] = None,
     pretrain_epochs: views.PretrainEpochs = 500,

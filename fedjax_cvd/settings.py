@@ -24,6 +24,7 @@ class About:
     """A setting's help text and limits."""
 
     help: str = ""
+    _: dataclasses.KW_ONLY
     at_least: float | None = None
     above: float | None = None
     at_most: float | None = None

@@ -109,6 +109,7 @@ def deal(federation: Federation, dealing: Dealing) -> Holdings:
     )
     if shares.are_sites:
         sites, site, train_site = shares.names, shares.owner, _holders(shares, train)
+    shares = _rerouted(shares, _stream(dealing.seed, "routes"))
     if dealing.pooled:
         union = np.sort(np.concatenate(shares.train))
         shares = Shares(("pooled",), (union,), np.zeros(len(held_out), int), overrides=shares.overrides)
@@ -142,6 +143,13 @@ def _holders(shares: Shares, rows: np.ndarray) -> np.ndarray:
     for client, own in enumerate(shares.train):
         holder[own] = client
     return holder[rows]
+
+
+def _rerouted(shares: Shares, rng: np.random.Generator) -> Shares:
+    """A client without data has no model of its own, so its held-out rows go to the others by lot."""
+    trains = np.array([len(rows) > 0 for rows in shares.train])
+    lots = rng.choice(np.flatnonzero(trains), len(shares.owner))
+    return dataclasses.replace(shares, owner=np.where(trains[shares.owner], shares.owner, lots))
 
 
 def _self_scored(shares: Shares, train: np.ndarray, rng: np.random.Generator) -> Shares:

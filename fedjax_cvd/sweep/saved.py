@@ -1,7 +1,7 @@
 """A kept run, rebuilt from its work directory."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +34,14 @@ class SavedRun:
 
     def __init__(self, folder: Path, run: str, data: Federation | None = None) -> None:
         hardware.set_up_jax()
-        parts = results.load_results(folder).parts
-        folder = next((part for part in parts if run in files.read_csv(part / "runs.csv")["run"]), parts[0])
+        tables = {part: files.read_csv(part / "runs.csv") for part in results.load_results(folder).parts}
+        folder = max(tables, key=lambda part: run in tables[part]["run"])
         self._manifest, self._data = results.load_results(folder).manifest, data
         self.description = Description.from_manifest(
             self._manifest["data"] | {"sites": list(self._manifest["data"]["sites"])}
         )
         self.input_shape = tuple(self._manifest["data"]["input_shape"])
-        self.run = _run_config(folder, run, self.description.task)
+        self.run = _run_config(tables[folder], run, self.description.task)
         standings, members = workdir.read_progress(folder)
         self._standing = standing = standings.get(run, workdir.Standing())
         if standing.checkpoint is None or standing.stage != "main":
@@ -118,6 +118,12 @@ class SavedRun:
         assert self.algorithm.personal_model is not None
         id, number = jnp.int32(client), jnp.int32(self._standing.round)
         if self.algorithm.adapt is None:
+            trained = ~np.isnan(self._state.losses)
+            if trained.any() and not trained[client].any():
+                raise UserError(
+                    f"{self.clients[client]} never trained in the run {self.run.id}, so it has no model of "
+                    "its own. Give another site's name as --site."
+                )
             own, memory = jax.tree.map(lambda x: x[client], (self._state.clients, self._state.memory))
             no_data: dict[str, Any] = dict.fromkeys(("weight", "rows", "count", "examples"))
             return self.algorithm.personal_model(
@@ -138,8 +144,7 @@ class SavedRun:
         return self._data
 
 
-def _run_config(folder: Path, run: str, task: str) -> RunConfig:
-    table = files.read_csv(folder / "runs.csv")
+def _run_config(table: Mapping[str, Sequence[str]], run: str, task: str) -> RunConfig:
     if run not in table["run"]:
         kept = [name for name, flag in zip(table["run"], table["kept"], strict=True) if flag == "true"]
         raise unknown("run", run, kept[:20] or table["run"][:20])

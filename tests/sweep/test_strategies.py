@@ -55,6 +55,17 @@ def test_one_full_batch_step_is_the_pooled_one_however_the_clients_are_split():
         assert state.server.params["x"][0] == pytest.approx(0.1 * (A * B).mean())
 
 
+def test_a_site_that_does_not_train_is_scored_by_the_others_models(tmp_path):
+    results = toy.sweep(tmp_path, algorithm="local", external="south+=east")
+    rows = results.metrics.query(
+        "split == 'external' and site == 'south' and round == 3 and metric == 'loss'"
+    )
+    loss = dict(zip(rows["model"], rows["value"], strict=True))
+    assert loss == {"personal": pytest.approx(loss["site:north"]), "site:north": loss["site:north"]}
+    with pytest.raises(fc.UserError, match="south never trained"):
+        fc.predict(workdir=tmp_path, run=results.runs["run"][0], input=np.zeros((1, 4)), site="south")
+
+
 def test_the_path_and_not_rounds_decides_a_travelling_models_length(tmp_path):
     grid = {"algorithm": "iil,ciil", "set": {"ciil.cycles": 2}, "rounds": 1, "without": "south"}
     results = toy.sweep(tmp_path, **grid, partition="natural")

@@ -11,7 +11,7 @@ import numpy as np
 from fedjax_cvd.data.account import Unreadable, decoding
 from fedjax_cvd.data.ct.form import AIR, MAX_TILT, MAX_VOXELS, tilt_of
 from fedjax_cvd.data.images.decode import check_size
-from fedjax_cvd.errors import import_extra
+from fedjax_cvd.errors import UserError, import_extra
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 _FIRST_TAGS = tuple(bytes((8, 0, element, 0)) for element in (0, 5, 8))  # Of a file with no preamble.
@@ -112,10 +112,20 @@ def open_pixels(path: Path) -> Any:
     with decoding(path, "DICOM file"):
         dataset = pydicom.dcmread(path, force=True)
         if "TransferSyntaxUID" not in dataset.file_meta:  # Old scanners wrote no file header.
-            dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-        if dataset.file_meta.TransferSyntaxUID.is_compressed:
-            import_extra("pylibjpeg", "ct")
+            little, big = pydicom.uid.ImplicitVRLittleEndian, pydicom.uid.ExplicitVRBigEndian
+            dataset.file_meta.TransferSyntaxUID = little if dataset.original_encoding[1] else big
+        _require_decoder(path, dataset.file_meta.TransferSyntaxUID)
     return dataset
+
+
+def _require_decoder(path: Path, syntax: Any) -> None:
+    """Without one, pydicom raises what it does for a damaged file, which --skip_damaged would pass over."""
+    uid = import_extra("pydicom.uid", "ct")
+    if syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
+        import_extra("pylibjpeg", "ct")
+        import_extra("libjpeg", "ct")
+    elif not import_extra("pydicom.pixels", "ct").get_decoder(syntax).is_available:
+        raise UserError(f"{path} is stored as {syntax.name}. To read it, run: pip install pylibjpeg-openjpeg")
 
 
 def hounsfield(dataset: Any, frame: Frame) -> np.ndarray:

@@ -10,6 +10,8 @@ from fedjax_cvd.data.ct.form import MAX_TILT, MAX_VOXELS, Scan, tilt_of
 from fedjax_cvd.data.images.decode import check_size
 from fedjax_cvd.errors import import_extra
 
+_MILLIMETRES = {1: 1e3, 3: 1e-3}  # By the code for metres and for microns. The affine is in the file's unit.
+
 
 def is_nifti(path: Path) -> bool:
     return path.name.lower().endswith((".nii", ".nii.gz")) and not path.is_dir()
@@ -38,5 +40,6 @@ def open_scan(path: Path) -> Scan:
             raise Unreadable(f"{path} is tilted by {tilt:.0f} degrees, over {MAX_TILT}.", "no axial series")
         volume = orientations.apply_orientation(image.dataobj.get_unscaled().reshape(shape), turn)
     slope, intercept = image.dataobj.slope, image.dataobj.inter
-    spacing = tuple(np.linalg.norm(directions, axis=1))
+    millimetres = _MILLIMETRES.get(int(image.header["xyzt_units"]) & 7, 1)
+    spacing = tuple(np.linalg.norm(directions, axis=1) * millimetres)
     return Scan(len(volume), spacing, tilt, lambda at: volume[at].astype(np.float32) * slope + intercept)

@@ -124,17 +124,17 @@ def _read_wfdb(header: Header, leads: Sequence[str], seconds: float) -> Recordin
     }
     if _is_plain(header):
         steps = _read_steps(header, min(samples, wanted))[:, columns]
-        millivolts = (steps - np.array([signal.baseline for signal in signals], float)) / np.array(gains)
-        millivolts[steps == _MISSING_SAMPLE] = np.nan
         stated = np.array([signal.checksum for signal in signals])
         wrong = len(steps) == samples and ((steps.sum(0) - stated) % 65536)[stated != 0].any()
         remarks["did not match their header's checksums and were kept"] = bool(wrong)
+        steps = np.where(steps == _MISSING_SAMPLE, np.nan, steps)
     else:
         import wfdb
 
         name, last = str(header.path.absolute().with_suffix("")), min(samples, wanted)
         record = wfdb.rdrecord(name, sampto=last if header.samples else None, channels=columns)
-        millivolts = record.p_signal[:wanted] * [signal.gain for signal in signals] / np.array(gains)
+        steps = record.p_signal[:wanted] * record.adc_gain + record.baseline  # wfdb takes 1E3 for 1.
+    millivolts = (steps - np.array([signal.baseline for signal in signals], float)) / np.array(gains)
     return Recording(millivolts, header.rate, samples, tuple(text for text, true in remarks.items() if true))
 
 

@@ -3,6 +3,9 @@
 import itertools
 import logging
 import math
+import os
+import re
+import zlib
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
@@ -56,13 +59,21 @@ def _video(path: Path, wanted: Container[int] | None) -> Iterator[np.ndarray | N
     """Yields None for an unwanted frame, whose colours then need no converting."""
     av = import_extra("av", "echo")
     only_files = {"format_whitelist": "avi,mov,matroska"}  # FFmpeg would also follow a playlist.
-    with decoding(path, "video"), av.open(str(path.absolute()), container_options=only_files) as container:
+    # Before release 19, which drops the option, PyAV refuses a file whose title is not in UTF-8.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    with (
+        decoding(path, "video"),
+        av.open(str(path.absolute()), container_options=only_files, **lenient) as container,
+    ):
         if not container.streams.video:
             raise Unreadable(f"{path} holds no video.")
         stream, count = container.streams.video[0], 0
-        decode.check_size(path, stream.width * stream.height)
+        decode.check_size(path, stream.codec_context.width * stream.codec_context.height)
         for count, frame in enumerate(container.decode(stream), 1):
-            yield frame.to_ndarray(format="rgb24") if wanted is None or count - 1 in wanted else None
+            if wanted is None or count - 1 in wanted:  # Players turn a frame as the file asks; PyAV does not.
+                yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            else:
+                yield None
         if not count:
             raise Unreadable(f"{path} holds no frame.")
         if wanted is None and count < stream.frames:
@@ -88,7 +99,20 @@ def _metaimage(path: Path) -> np.ndarray:
         reader.ReadImageInformation()
         size, channels = reader.GetSize(), reader.GetNumberOfComponents()
         _check_volume(path, size, channels in (1, 3))
-        return itk.GetArrayFromImage(reader.Execute()).reshape(-1, size[1], size[0], channels)
+        frames = itk.GetArrayFromImage(reader.Execute()).reshape(-1, size[1], size[0], channels)
+    with decoding(path, "compressed MetaImage file"):
+        _check_compressed(path, frames.nbytes)
+    return frames
+
+
+def _check_compressed(path: Path, size: int) -> None:
+    """ITK only prints that it could not unpack the pixels, and returns whatever is in their place."""
+    header, name, data = re.split(rb"ElementDataFile\s*=\s*(.*)\n?", path.read_bytes(), maxsplit=1)
+    file = path.parent / os.fsdecode(name.strip())
+    if re.search(rb"CompressedData\s*=\s*[Tt1]", header) and (file.is_file() or file.name.upper() == "LOCAL"):
+        stream = zlib.decompressobj(wbits=47)  # With a zlib or a gzip header.
+        if len(stream.decompress(file.read_bytes() if file.is_file() else data, size + 1)) != size:
+            raise ValueError("its pixels do not fit its header")
 
 
 def _check_volume(path: Path, shape: Sequence[int], plain: bool) -> None:

@@ -77,7 +77,7 @@ def _list_npz(path: Path) -> list[Variable]:
 
 def _list_v5(path: Path) -> list[Variable]:
     def load(name: str) -> Any:
-        return _from_v5(scipy.io.loadmat(path, variable_names=[name])[name])
+        return _from_v5(scipy.io.loadmat(path, variable_names=[name], spmatrix=False)[name])
 
     return [
         Variable(path, name, shape, kind == "cell", functools.partial(load, name))

@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import sys
 
 import nibabel
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from pydicom.dataset import Dataset
 from pydicom.fileset import FileSet
 
+from fedjax_cvd.data.account import Unreadable
 from fedjax_cvd.data.ct.form import Form
 from fedjax_cvd.data.ct.inputs import read_scan
 from fedjax_cvd.errors import UserError
@@ -139,6 +141,45 @@ def test_files_with_no_preamble_and_run_length_coding(tmp_path):
             Dataset(image).save_as(file, implicit_vr=True)
             assert b"DICM" not in file.read_bytes()
     assert_reads(tmp_path)
+
+
+def test_big_endian_files_that_do_not_say_so(tmp_path):
+    for file in write_series(tmp_path):
+        image = pydicom.dcmread(file)
+        bare = Dataset(image)
+        bare.PixelData, bare.preamble = image.pixel_array.astype(">i2").tobytes(), bytes(128)
+        pydicom.dcmwrite(file, bare, implicit_vr=False, little_endian=False, force_encoding=True)
+    assert_reads(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("module", "syntax", "command"),
+    [
+        ("pydicom", "JPEGLosslessSV1", "'.[ct]'"),
+        ("pylibjpeg", "JPEGLSLossless", "'.[ct]'"),
+        ("libjpeg", "JPEGLosslessSV1", "'.[ct]'"),
+        ("openjpeg", "HTJ2KLossless", "pylibjpeg-openjpeg"),
+    ],
+)
+def test_a_missing_decoder_is_not_taken_for_damage(tmp_path, monkeypatch, module, syntax, command):
+    if module == "openjpeg" and pydicom.pixels.get_decoder(pydicom.uid.HTJ2KLossless).is_available:
+        pytest.skip("pydicom has already found this decoder")
+    for file in write_series(tmp_path):
+        image = pydicom.dcmread(file)
+        image.compress(pydicom.uid.RLELossless)
+        image.file_meta.TransferSyntaxUID = getattr(pydicom.uid, syntax)
+        image.save_as(file)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(UserError) as caught:
+        read(tmp_path)
+    assert f"pip install {command}" in str(caught.value) and not isinstance(caught.value, Unreadable)
+
+
+def test_a_nifti_file_in_metres_is_not_called_short(tmp_path):
+    image = nibabel.Nifti1Image(VOLUME.T, np.diag([-1e-3, -1e-3, STEP / 1000, 1]))
+    image.header.set_xyzt_units("meter", "sec")
+    image.to_filename(tmp_path / "scan.nii")
+    assert_reads(tmp_path / "scan.nii")
 
 
 def test_one_file_of_many_frames(tmp_path):

@@ -55,14 +55,17 @@ def test_gain_baseline_and_lead_order_come_from_the_header(stem):
     assert "gains other than 1000" in notes and "another order" in notes
 
 
-@pytest.mark.parametrize("storage", ["212", "32", "80", "516"])
-def test_other_storage_formats_are_read(stem, storage):
+@pytest.mark.parametrize(
+    ("storage", "gain"), [("212", "0.2(3)/uV"), ("32", "2E2(3)/mV"), ("80", "0.2(3)/µV"), ("516", "200(3)")]
+)
+def test_other_storage_formats_are_read(stem, storage, gain):
     stem.parent.mkdir()
     steps, leads = noise(6000, leads=14).astype(int) // 20, [*LEADS[::-1], "vx", "vy"]
     wfdb.wrsamp(
         stem.name, 500, ["uV"] * 14, leads, d_signal=steps, fmt=[storage] * 14, adc_gain=[0.2] * 14,
         baseline=[3] * 14, comments=["Age: 5", "Sex: M", f"Dx: {BRADYCARDIA}"], write_dir=str(stem.parent),
     )  # fmt: skip
+    edit(stem.with_suffix(".hea"), "0.2(3)/uV", gain)
     np.testing.assert_allclose(prepared(stem)[0], (steps[:5000, 11::-1] - 3) / 200, rtol=1e-3)
 
 

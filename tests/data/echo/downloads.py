@@ -16,8 +16,8 @@ def write_video(path, frames, codec="mjpeg"):
     pictures = [f if np.ndim(f) else np.full((SIDE, SIDE, 3), f, np.uint8) for f in frames]
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=25)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24", "mpeg4": "yuv420p"}[codec]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24", "mpeg4": "yuv420p"}[codec]
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(stream.encode())

@@ -5,6 +5,7 @@ A checkpoint is a flat mapping of names to arrays with the run as first axis. It
 """
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,19 @@ def checkpointer() -> Any:
     return ocp.Checkpointer(handler, temporary_path_class=atomicity.CommitFileTemporaryPath)
 
 
+def check_folder(folder: Path) -> None:
+    """Orbax finds its own files by a pattern that holds the path, and can save what it cannot load."""
+    if special := re.search(r"\[.+\]|[*?\\]", folder.resolve().as_posix()):
+        raise UserError(
+            f"Checkpoints cannot be kept in {folder.resolve()}, as its path holds {special[0]}. "
+            "Give a --workdir without square brackets, *, ? or \\."
+        )
+
+
 def save(folder: Path, arrays: Arrays) -> None:
+    """Orbax refuses arrays of no size, so they are left out."""
     try:
-        checkpointer().save(folder.resolve(), arrays)
+        checkpointer().save(folder.resolve(), {name: array for name, array in arrays.items() if array.size})
     except ValueError as error:  # How TensorStore reports a full disk.
         raise OSError(str(error).partition("\n")[0][:300]) from error
 
@@ -54,17 +65,19 @@ def flattened(tree: Tree) -> Arrays:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def filled(shapes: Tree, arrays: Arrays, rows: Any) -> Tree:
-    """A tree like `shapes`, which describes one run, from these rows of a checkpoint."""
+def filled(shapes: Tree, arrays: Arrays, row: int) -> Tree:
+    """A tree like `shapes`, which describes one run, from this row of a checkpoint."""
 
     def leaf(path: Any, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+        if not shape.size:
+            return np.zeros(shape.shape, shape.dtype)
         array = arrays.get(_name(path))
         if array is None or array.shape[1:] != shape.shape:
             raise UserError(
                 f"The checkpoint's {_name(path)} does not fit the model and algorithm. If they come from a "
                 "--plugin that has changed, restore it or use a new --workdir."
             )
-        return array[rows]
+        return array[row]
 
     return jax.tree.map_with_path(leaf, shapes)
 

@@ -5,6 +5,7 @@ With one process, every function here does nothing or next to nothing.
 
 import contextlib
 import inspect
+import signal
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -51,8 +52,12 @@ def join(cluster: str | None, coordinator: str | None, processes: Any, process_i
     hardware.set_up_jax()
     try:
         jax.distributed.initialize(**arguments, heartbeat_timeout_seconds=_SILENCE, **_patience())
+    except KeyError as error:
+        raise UserError(f"--cluster={cluster} needs {error} to be set. Start it with srun.") from error
     except (RuntimeError, ValueError) as error:
         raise UserError(f"Could not join the cluster: {error}") from error
+    # JAX has taken SIGTERM for a notice of pre-emption, so that it would no longer end the process.
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 @contextlib.contextmanager

@@ -164,6 +164,7 @@ def opened(path: Path) -> Iterator[Workdir]:
 
 
 def check_usable(path: Path) -> None:
+    checkpoints.check_folder(path)
     if (path / "manifest.json").exists():
         results.load_results(path)
     elif path.exists() and (

@@ -24,6 +24,10 @@ class Unreadable(UserError):
         self.reason = reason
 
 
+class Skip(Exception):
+    """A record that makes no example, through no fault. Its text is the reason that it is counted under."""
+
+
 @contextlib.contextmanager
 def decoding(path: object, what: str) -> Iterator[None]:
     """Names the file in whatever a decoder raises, which for a damaged file is nearly anything."""
@@ -57,9 +61,11 @@ class Account:
 
     @contextlib.contextmanager
     def attempt(self, name: object) -> Iterator[None]:
-        """Stops at a damaged record, or counts it if the user asked for that."""
+        """Counts a skipped record. Stops at a damaged one, unless the user asked to count those too."""
         try:
             yield
+        except Skip as reason:
+            self.skip(str(reason), name)
         except Unreadable as error:
             if not self.skip_damaged:
                 raise UserError(f"{error} Mend it, or leave such records out with --skip_damaged.") from error
@@ -70,14 +76,14 @@ class Account:
     ) -> Iterator[tuple[Item, Result]]:
         """Each readable item with its result, in order. Notes call an item by its `str`."""
 
-        def caught(item: Item) -> Result | Unreadable:
+        def caught(item: Item) -> Result | Skip | Unreadable:
             try:
                 return read(item)
-            except Unreadable as error:
+            except (Skip, Unreadable) as error:
                 return error
 
         for item, result in zip(items, ordered_map(caught, items, description), strict=True):
-            if isinstance(result, Unreadable):
+            if isinstance(result, Skip | Unreadable):
                 with self.attempt(item):
                     raise result
             else:

@@ -9,8 +9,9 @@ treats new files as the training data was treated, from `description.preprocessi
 """
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from fedjax_cvd.data.storage import Records
 from fedjax_cvd.errors import UserError
 
 SourcesLike = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Mapping[str, str | os.PathLike[str]]
+_BLOCK_EXAMPLES = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,3 +67,10 @@ def _parse_source(item: str | os.PathLike[str]) -> Source:
         if character == "=" and 0 < at < len(item) - 1
     ]
     return next((cut for cut in cuts if cut.path.exists()), cuts[0] if cuts else Source(None, whole))
+
+
+def in_blocks(examples: Iterable[tuple[str, np.ndarray]]) -> Iterator[RawInputs]:
+    remaining = iter(examples)
+    while block := list(itertools.islice(remaining, _BLOCK_EXAMPLES)):
+        names, inputs = zip(*block, strict=True)
+        yield RawInputs(list(names), np.stack(inputs).astype(np.float32))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedjax_cvd.data.account import Unreadable, decoding
 from fedjax_cvd.data.ct.form import AIR, MAX_TILT, MAX_VOXELS, tilt_of
-from fedjax_cvd.data.images.decode import check_size
+from fedjax_cvd.data.images.decode import check_size, first_bytes
 from fedjax_cvd.errors import UserError, import_extra
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
@@ -40,11 +40,7 @@ class Frame(NamedTuple):
 
 
 def is_dicom(path: Path) -> bool:
-    with decoding(path, "file"):
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(132)
+    start = first_bytes(path, 132)
     return start[128:] == b"DICM" or start.startswith(_FIRST_TAGS)
 
 

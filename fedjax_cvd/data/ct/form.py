@@ -14,7 +14,6 @@ import numpy as np
 from fedjax_cvd.data.account import Unreadable
 from fedjax_cvd.settings import About
 
-Size = Annotated[int, About("the stored height and width in pixels", at_least=8, at_most=1024)]
 Slices = Annotated[int, About("the number of slices stored for each scan", at_least=2, at_most=512)]
 AIR, DENSEST = -1024, 3071
 MAX_VOXELS = 1_000_000_000

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedjax_cvd.data.account import Account, SkipDamaged
-from fedjax_cvd.data.ct.form import Form, Size, Slices
+from fedjax_cvd.data.ct.form import Form, Slices
 from fedjax_cvd.data.ct.inputs import read_inputs, read_scan
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.images import folders, path_table
-from fedjax_cvd.data.images.collect import number_classes
+from fedjax_cvd.data.images.classes import number_classes
+from fedjax_cvd.data.images.form import Size
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.data.tables import origins, words

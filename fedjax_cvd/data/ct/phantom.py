@@ -13,10 +13,11 @@ import psutil
 
 from fedjax_cvd import settings
 from fedjax_cvd.data import splits, storage
-from fedjax_cvd.data.ct.form import AIR, Form, Size, Slices, stored
+from fedjax_cvd.data.ct.form import AIR, Form, Slices, stored
 from fedjax_cvd.data.ct.inputs import read_inputs
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.federation import Federation
+from fedjax_cvd.data.images.form import Size
 from fedjax_cvd.data.parallel import ordered_map
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.errors import UserError

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from fedjax_cvd.data.ecg.collect import Entry
 from fedjax_cvd.data.tables import limits, words
-from fedjax_cvd.data.tables.sheet import Sheet, listed, open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
+from fedjax_cvd.data.tables.text import listed, tidy
 from fedjax_cvd.errors import UserError
 
 NO_FINDING = "none"

@@ -1,7 +1,5 @@
-"""Streaming many records to a federation, with an account of each one that was skipped or changed."""
+"""Streaming many records to a federation."""
 
-import collections
-import dataclasses
 import itertools
 import math
 import re
@@ -12,14 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fedjax_cvd.data import splits
-from fedjax_cvd.data.account import Unreadable
-from fedjax_cvd.data.ecg.form import Skip
+from fedjax_cvd.data.account import Account, Skip, Unreadable
 from fedjax_cvd.data.ecg.header import Header
 from fedjax_cvd.data.ecg.recording import ABSENT
-from fedjax_cvd.data.parallel import ordered_map
-from fedjax_cvd.data.storage import Writer
+from fedjax_cvd.data.storage import Records, Writer
 from fedjax_cvd.data.tables import words
-from fedjax_cvd.errors import UserError
 
 UNLISTED = "no row in the table"
 
@@ -39,6 +34,9 @@ class Entry(NamedTuple):
     codes: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     skip: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.site}"
 
     def with_comments(self, header: Header) -> "Entry":
         """Fills a missing age or sex from the header."""
@@ -71,67 +69,46 @@ def split_by_patient(kept: Sequence[Entry]) -> list[str]:
     return split
 
 
-@dataclasses.dataclass
-class Collection:
-    """The kept records, in the order of their inputs, and what happened to the others."""
+def write_inputs(
+    entries: Sequence[Entry], examine: Callable[[Entry], Example], writer: Writer, account: Account
+) -> list[Entry]:
+    """Writes one site, and returns the entries that were kept. A partial download is no damage."""
 
-    kept: list[Entry] = dataclasses.field(default_factory=list)
-    skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    remarks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    def read(entry: Entry) -> Example:
+        if entry.skip:
+            raise Skip(entry.skip)
+        try:
+            return examine(entry)
+        except Unreadable as error:
+            if error.reason == ABSENT:
+                raise Skip(ABSENT) from error
+            raise
 
-    def add(
-        self,
-        entries: Sequence[Entry],
-        examine: Callable[[Entry], Example],
-        writer: Writer,
-        skip_damaged: bool,
-    ) -> None:
-        """Writes the inputs of one site. `examine` raises `Skip` or `Unreadable` to leave a record out."""
+    kept = []
+    for _, (entry, signal, remarks) in account.read_all(read, entries, f"Reading {entries[0].site}"):
+        writer.add(inputs=signal[None])
+        kept.append(entry)
+        for remark in remarks:
+            account.remark(remark, entry)
+    return kept
 
-        def attempt(entry: Entry) -> Example | Skip | Unreadable:
-            try:
-                return Skip(entry.skip) if entry.skip else examine(entry)
-            except (Skip, Unreadable) as error:
-                return error
 
-        results = ordered_map(attempt, entries, f"Reading {entries[0].site}")
-        for entry, result in zip(entries, results, strict=True):
-            if isinstance(result, Skip):
-                self.skipped[str(result)] += 1
-            elif isinstance(result, Unreadable):
-                if result.reason != ABSENT and not skip_damaged:
-                    raise UserError(f"{result} Mend the record, or leave such ones out with --skip_damaged.")
-                self.skipped[result.reason] += 1
-                self.remark(entry, f"were skipped: {result.reason}")
-            else:
-                self.kept.append(result[0])
-                writer.add(inputs=result[1][None])
-                for remark in result[2]:
-                    self.remark(entry, remark)
-
-    def remark(self, entry: Entry, text: str) -> None:
-        self.remarks.setdefault(text, []).append(f"{entry.name} at {entry.site}")
-
-    def notes(self) -> list[str]:
-        return [
-            f"{len(names):,} of the records {text} ({'first: ' * (len(names) > 1)}{names[0]})."
-            for text, names in self.remarks.items()
-        ]
-
-    def finish(self, labels: Sequence[str], split: Sequence[str], writer: Writer) -> dict[str, Sequence[str]]:
-        """Writes the targets and returns the records."""
-        position = {label: number for number, label in enumerate(labels)}
-        targets = np.zeros((len(self.kept), len(labels)), np.uint8)
-        for row, entry in enumerate(self.kept):
-            targets[row, [position[label] for label in entry.labels]] = 1
-        if self.kept:  # With nothing written, the writer reports why all were skipped.
-            writer.add(targets=targets)
-        return {
-            "site": [entry.site for entry in self.kept],
-            "record": [entry.name for entry in self.kept],
-            "patient": [entry.patient for entry in self.kept],
-            "split": split,
-            "labels": [";".join(sorted(entry.labels, key=position.__getitem__)) for entry in self.kept],
-            "age": [entry.age for entry in self.kept],
-            "sex": [entry.sex for entry in self.kept],
-        }
+def write_targets(
+    kept: Sequence[Entry], labels: Sequence[str], split: Sequence[str], writer: Writer
+) -> Records:
+    """Follows the inputs of every site, and returns the records."""
+    position = {label: number for number, label in enumerate(labels)}
+    targets = np.zeros((len(kept), len(labels)), np.uint8)
+    for row, entry in enumerate(kept):
+        targets[row, [position[label] for label in entry.labels]] = 1
+    if kept:  # With nothing written, the writer reports why all were skipped.
+        writer.add(targets=targets)
+    return {
+        "site": [entry.site for entry in kept],
+        "record": [entry.name for entry in kept],
+        "patient": [entry.patient for entry in kept],
+        "split": split,
+        "labels": [";".join(sorted(entry.labels, key=position.__getitem__)) for entry in kept],
+        "age": [entry.age for entry in kept],
+        "sex": [entry.sex for entry in kept],
+    }

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fedjax_cvd.data import download
 from fedjax_cvd.data.download import RemoteFile
-from fedjax_cvd.data.ecg.fed_sites import SITES, site_named
+from fedjax_cvd.data.ecg.fed_sites import SITES
+from fedjax_cvd.data.fixed_sites import sites_of
 from fedjax_cvd.data.reader import Source
 from fedjax_cvd.errors import UserError
 
@@ -26,7 +27,7 @@ SPH_FILES = {
 
 def downloaded(sources: Sequence[Source]) -> list[Source]:
     """Fills each source's folder. One with no site gets a subfolder for each site that is not given."""
-    named = [(site_named(source.site), source.path) for source in sources if source.site is not None]
+    named = [(sites_of(s, SITES, "Fed-ECG")[0], s.path) for s in sources if s.site is not None]
     roots = [source.path for source in sources if source.site is None]
     folders = dict(named)
     if len(folders) < len(named) or len(roots) > 1:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from fedjax_cvd.data import splits
-from fedjax_cvd.data.account import SkipDamaged
+from fedjax_cvd.data.account import Account, Skip, SkipDamaged
 from fedjax_cvd.data.description import Description
-from fedjax_cvd.data.ecg.collect import Collection, Entry, Example, split_by_patient
+from fedjax_cvd.data.ecg.collect import Entry, Example, split_by_patient, write_inputs, write_targets
 from fedjax_cvd.data.ecg.fed_download import downloaded
 from fedjax_cvd.data.ecg.fed_labels import LABELS, labels_by_code
 from fedjax_cvd.data.ecg.fed_sites import SITES, find_entries
-from fedjax_cvd.data.ecg.form import Form, Skip
+from fedjax_cvd.data.ecg.form import Form, SamplingRate
 from fedjax_cvd.data.ecg.inputs import read_inputs
 from fedjax_cvd.data.ecg.recording import header_of, read_recording
 from fedjax_cvd.data.reader import Reading, Source
@@ -29,7 +29,7 @@ def read(
     sources: Sequence[Source],
     writer: Writer,
     *,
-    sampling_rate: Annotated[int, About("samples a second to store", at_least=10, at_most=2000)] = 500,
+    sampling_rate: SamplingRate = 500,
     label_map: Annotated[
         Literal["published", "corrected"], About("corrected adds SNOMED codes that the published map misses")
     ] = "published",
@@ -41,20 +41,19 @@ def read(
 ) -> Reading:
     """Fed-ECG: 12-lead ECGs with 20 labels at the sites sph, ptb-xl, sxph and g12ec, or any of them."""
     form, corrected = Form(sampling_rate), label_map == "corrected"
-    collection, sites, departures = Collection(), [], []
+    account, everyone, sites, departures = Account(skip_damaged), [], [], []
     sides: list[str] = []
     for site, entries in find_entries(downloaded(sources) if download else sources).items():
-        unique = _without_repeats(entries, collection)
+        unique = _without_repeats(entries, account)
         label_of = labels_by_code(SITES[site].system, corrected)
-        before = len(collection.kept)
-        collection.add(unique, functools.partial(_examine, label_of, form), writer, skip_damaged)
-        kept = collection.kept[before:]
+        kept = write_inputs(unique, functools.partial(_examine, label_of, form), writer, account)
+        everyone += kept
         sides += split_by_patient(kept) if split == "patient" else list(splits.published_split(len(kept)))
         sites += [site] if kept else []
         departures += _departures(site, len(unique), kept)
     complete = len(sites) == len(SITES) and not departures
     variants = {
-        f"{len(collection.kept):,} records": not complete,
+        f"{len(everyone):,} records": not complete,
         f"{sampling_rate} Hz": sampling_rate != _PUBLISHED_RATE,
         "corrected labels": corrected,
         "split by patient": split == "patient",
@@ -67,19 +66,19 @@ def read(
         labels=LABELS,
         sites=tuple(sites),
         preprocessing=form.preprocessing() | {"label_map": label_map, "split": split},
-        skipped=dict(collection.skipped),
-        notes=(*departures, *collection.notes()),
+        skipped=dict(account.skipped),
+        notes=(*departures, *account.notes()),
         benchmark=None if variant else "fed-ecg",
     )
-    return Reading(description, collection.finish(LABELS, sides, writer))
+    return Reading(description, write_targets(everyone, LABELS, sides, writer))
 
 
-def _without_repeats(entries: list[Entry], collection: Collection) -> list[Entry]:
+def _without_repeats(entries: list[Entry], account: Account) -> list[Entry]:
     """One entry a record. Where two sources list it, the first that has its file wins."""
     unique: dict[str, Entry] = {}
     for entry in entries:
         if entry.name in unique:
-            collection.skipped["record given twice"] += 1
+            account.skip("record given twice", entry)
         if entry.name not in unique or unique[entry.name].skip or not unique[entry.name].path.exists():
             unique[entry.name] = entry
     return list(unique.values())

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from fedjax_cvd.data.ecg.codes import codes_in
 from fedjax_cvd.data.ecg.collect import UNLISTED, Entry, age_of, sex_of
 from fedjax_cvd.data.ecg.folders import record_files
+from fedjax_cvd.data.fixed_sites import nothing_in, sites_of
 from fedjax_cvd.data.reader import Source
-from fedjax_cvd.data.tables.sheet import Sheet, open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
+from fedjax_cvd.data.tables.text import tidy
 from fedjax_cvd.data.walk import files_under
-from fedjax_cvd.errors import UserError, unknown
+from fedjax_cvd.errors import UserError
 
 
 class Site(NamedTuple):
@@ -125,27 +127,16 @@ SITES = {
 }  # fmt: skip
 
 
-def site_named(name: str) -> str:
-    if name.lower() not in SITES:
-        raise unknown("Fed-ECG site", name, SITES)
-    return name.lower()
-
-
 def find_entries(sources: Sequence[Source]) -> dict[str, list[Entry]]:
     """The given sites' records in the published order. A source with no site gives all that it holds."""
     found: dict[str, list[Entry]] = {site: [] for site in SITES}
     for source in sources:
-        wanted = list(SITES) if source.site is None else [site_named(source.site)]
+        wanted = sites_of(source, SITES, "Fed-ECG")
         files = files_under(source.path)
         here = [entry for site in wanted for entry in SITES[site].find(files)]
         if not here:
-            problem = "does not hold the expected files" if source.path.is_dir() else "is not a folder"
-            raise UserError(
-                f"{source.path} {problem if source.path.exists() else 'does not exist'}. "
-                "Give --source=SITE=FOLDER, with this in or below the folder:"
-                + "".join(f"\n  {site}: {SITES[site].layout}" for site in wanted)
-                + "\nWith --download, the files are fetched into the folder."
-            )
+            hint = "\nWith --download, the files are fetched into the folder."
+            raise nothing_in(source, {site: SITES[site].layout for site in wanted}, hint)
         for entry in here:
             found[entry.site].append(entry)
     found["sxph"].sort(key=_number)

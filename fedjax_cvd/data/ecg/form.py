@@ -3,15 +3,15 @@
 import dataclasses
 import functools
 from fractions import Fraction
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from fedjax_cvd.data.account import Skip
 from fedjax_cvd.data.ecg.recording import LEADS, Recording
+from fedjax_cvd.settings import About
 
-
-class Skip(Exception):
-    """A sound file that makes no example. Its text is the reason that it is counted under."""
+SamplingRate = Annotated[int, About("samples a second to store", at_least=10, at_most=2000)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +44,11 @@ class Form:
             raise Skip("all samples zero")
         length = max(1, round(self.seconds * recording.rate))
         if recording.samples != length:
-            change = "cut to their first" if recording.samples > length else "padded at both ends to"
-            remarks.append(f"were {change} {self.seconds:g} s")
+            change = "Cut to the first" if recording.samples > length else "Padded at both ends to"
+            remarks.append(f"{change} {self.seconds:g} s")
         signal = _with_length(signal, length)
         if recording.rate != self.sampling_rate:
-            remarks.append(f"were resampled from {recording.rate:g} to {self.sampling_rate} Hz")
+            remarks.append(f"Resampled from {recording.rate:g} to {self.sampling_rate} Hz")
             signal = _with_length(resample(signal, recording.rate, self.sampling_rate), self.samples)
         if max(signal.max(), -signal.min()) > np.finfo(np.float16).max:
             raise Skip("samples beyond 65,504 mV")

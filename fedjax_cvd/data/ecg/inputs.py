@@ -1,21 +1,19 @@
 """New records, treated as a federation's own were, for prediction."""
 
-import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from fedjax_cvd.data.account import Skip
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.ecg.folders import named_records
-from fedjax_cvd.data.ecg.form import Form, Skip
+from fedjax_cvd.data.ecg.form import Form
 from fedjax_cvd.data.ecg.recording import header_of, read_recording
 from fedjax_cvd.data.parallel import ordered_map
-from fedjax_cvd.data.reader import RawInputs
+from fedjax_cvd.data.reader import RawInputs, in_blocks
 from fedjax_cvd.errors import UserError
-
-_BLOCK = 64
 
 
 def read_inputs(path: Path, description: Description) -> Iterator[RawInputs]:
@@ -37,10 +35,8 @@ def read_inputs(path: Path, description: Description) -> Iterator[RawInputs]:
             return None
 
     examples = zip(records, ordered_map(example, list(records.values()), "Reading ECGs"), strict=True)
-    usable = ((name, signal) for name, signal in examples if signal is not None)
-    block = dict(itertools.islice(usable, _BLOCK))
-    if not block:
+    blocks = in_blocks((name, signal) for name, signal in examples if signal is not None)
+    if (first := next(blocks, None)) is None:
         raise UserError(f"No record at {path} can be used: each has missing samples or no signal.")
-    while block:
-        yield RawInputs(list(block), np.stack(list(block.values())).astype(np.float32))
-        block = dict(itertools.islice(usable, _BLOCK))
+    yield first
+    yield from blocks

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from fedjax_cvd.data.ecg.codes import NO_FINDING, codes_in, first_column
 from fedjax_cvd.data.ecg.collect import UNLISTED, Entry, age_of, sex_of
 from fedjax_cvd.data.tables import words
-from fedjax_cvd.data.tables.sheet import Sheet, listed, name_key, open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
+from fedjax_cvd.data.tables.text import listed, name_key, tidy
 from fedjax_cvd.errors import UserError
 
 PATIENT_NAMES = ("patient", "patient_id", "subject", "subject_id")

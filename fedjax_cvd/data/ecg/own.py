@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from fedjax_cvd.data.account import SkipDamaged, Unreadable
+from fedjax_cvd.data.account import Account, Skip, SkipDamaged, Unreadable
 from fedjax_cvd.data.description import Description
 from fedjax_cvd.data.ecg import label_table as tables
 from fedjax_cvd.data.ecg.codes import Labeller, split_codes
-from fedjax_cvd.data.ecg.collect import Collection, Entry, Example, split_by_patient
+from fedjax_cvd.data.ecg.collect import Entry, Example, split_by_patient, write_inputs, write_targets
 from fedjax_cvd.data.ecg.folders import named_records
-from fedjax_cvd.data.ecg.form import Form, Skip
+from fedjax_cvd.data.ecg.form import Form, SamplingRate
 from fedjax_cvd.data.ecg.header import Header
 from fedjax_cvd.data.ecg.inputs import read_inputs
 from fedjax_cvd.data.ecg.recording import ABSENT, LEAD_ABSENT, LEADS, header_of, lead_key, read_recording
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
-from fedjax_cvd.data.tables.sheet import name_key
+from fedjax_cvd.data.tables.text import name_key
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import About
 
@@ -32,7 +32,7 @@ def read(
     sources: Sequence[Source],
     writer: Writer,
     *,
-    sampling_rate: Annotated[int, About("samples a second to store", at_least=10, at_most=2000)] = 500,
+    sampling_rate: SamplingRate = 500,
     seconds: Annotated[float, About("the length to cut or pad records to", at_least=1, at_most=300)] = 10.0,
     leads: Annotated[tuple[str, ...], About("the leads to keep, in order")] = LEADS,
     label_table: Annotated[str | None, About("a table of labels to use instead of Dx comments")] = None,
@@ -48,22 +48,23 @@ def read(
     if any(columns) and not label_table:
         raise UserError("Columns were named, but no table. Give it with --label_table=FILE.")
     labeller = Labeller(Path(label_map).expanduser() if label_map else None)
-    found, collection, notes = _find(sources), Collection(), []
+    found, account, notes = _find(sources), Account(skip_damaged), []
     sites: dict[str, list[Entry]] = {entries[0].site: [] for entries in found.values()}
     for table, entries in _by_table(found, label_table).items():
         if table:
             entries, absent, table_notes = tables.join(table, columns, entries)
-            collection.skipped += collections.Counter({ABSENT: absent})
+            account.skipped += collections.Counter({ABSENT: absent})
             notes += table_notes
         for entry in entries:
             sites[entry.site].append(entry)
-    for entries in sites.values():
-        _add_site(collection, entries, form, writer, not label_table, skip_damaged)
-    collection.kept, labels, label_notes = labeller.label(collection.kept)
-    notes += [*label_notes, *collection.notes()]
-    if not any(entry.patient for entry in collection.kept):
+    kept = [
+        e for entries in sites.values() for e in _write_site(entries, form, not label_table, writer, account)
+    ]
+    kept, labels, label_notes = labeller.label(kept)
+    notes += [*label_notes, *account.notes()]
+    if not any(entry.patient for entry in kept):
         notes.append("No patients were named, so each record counts as a patient of its own in the split.")
-    collection.kept = [e._replace(patient=e.patient or f"{e.site}/{e.name}") for e in collection.kept]
+    kept = [e._replace(patient=e.patient or f"{e.site}/{e.name}") for e in kept]
     description = Description(
         kind="ecg",
         name="ECG",
@@ -71,10 +72,10 @@ def read(
         labels=labels,
         sites=tuple(sites),
         preprocessing=form.preprocessing(),
-        skipped=dict(collection.skipped),
+        skipped=dict(account.skipped),
         notes=tuple(dict.fromkeys(notes)),
     )
-    return Reading(description, collection.finish(labels, split_by_patient(collection.kept), writer))
+    return Reading(description, write_targets(kept, labels, split_by_patient(kept), writer))
 
 
 def _checked_leads(leads: Sequence[str]) -> tuple[str, ...]:
@@ -122,19 +123,18 @@ def _by_table(found: dict[Path, list[Entry]], table: str | None) -> dict[Path | 
     return groups
 
 
-def _add_site(
-    collection: Collection, entries: list[Entry], form: Form, writer: Writer, dx: bool, skip_damaged: bool
-) -> None:
-    kept, skipped = len(collection.kept), collection.skipped.copy()
-    collection.add(entries, functools.partial(_examine, form, dx), writer, skip_damaged)
-    if len(collection.kept) == kept:
-        reasons = collection.skipped - skipped
+def _write_site(entries: list[Entry], form: Form, dx: bool, writer: Writer, account: Account) -> list[Entry]:
+    skipped = account.skipped.copy()
+    kept = write_inputs(entries, functools.partial(_examine, form, dx), writer, account)
+    if not kept:
+        reasons = account.skipped - skipped
         remedy = " Write a `#Dx: CODE,CODE` line in each header, or give --label_table=FILE."
         raise UserError(
             f"No record at {entries[0].site} can be used "
             f"({'; '.join(f'{reason}: {count:,}' for reason, count in reasons.items())})."
             + (remedy if dx and _UNLABELLED in reasons else " Mend them, or leave the site out.")
         )
+    return kept
 
 
 def _examine(form: Form, dx: bool, entry: Entry) -> Example:
@@ -153,7 +153,7 @@ def _examine(form: Form, dx: bool, entry: Entry) -> Example:
     if entry.age and int(entry.age) > _OLDEST:
         entry = entry._replace(age="")
     unknown = [what for what, value in (("age", entry.age), ("sex", entry.sex)) if not value]
-    return entry, signal, (*remarks, *(f"had no usable {what} and were kept" for what in unknown))
+    return entry, signal, (*remarks, *(f"Kept with no usable {what}" for what in unknown))
 
 
 def _patient(header: Header) -> str:

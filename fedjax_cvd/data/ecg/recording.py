@@ -29,7 +29,7 @@ class Recording(NamedTuple):
     Attributes:
         millivolts: `(time, leads)`, with NaN for missing samples.
         samples: The length of the whole record.
-        remarks: What was unusual about the file, each as the end of a sentence that counts such records.
+        remarks: What was unusual about the file.
     """
 
     millivolts: np.ndarray
@@ -117,16 +117,16 @@ def _read_wfdb(header: Header, leads: Sequence[str], seconds: float) -> Recordin
         raise ValueError(f"lead {odd.name} needs a gain per mV, uV or V, not {odd.gain:g}/{odd.units}")
     samples, wanted = _checked_length(header), round(seconds * header.rate)
     remarks = {
-        "had two header lines run together, which were read apart": header.repaired,
-        "had leads in another order, which were rearranged by name": columns != sorted(columns),
-        "had further signals, which were left out": len(columns) < len(header.signals),
-        "had gains other than 1000 per mV, which were applied": set(gains) != {1000},
+        "Two header lines run together, and read apart": header.repaired,
+        "Leads in another order, and rearranged by name": columns != sorted(columns),
+        "Further signals, left out": len(columns) < len(header.signals),
+        "Gains other than 1000 per mV, applied": set(gains) != {1000},
     }
     if _is_plain(header):
         steps = _read_steps(header, min(samples, wanted))[:, columns]
         stated = np.array([signal.checksum for signal in signals])
         wrong = len(steps) == samples and ((steps.sum(0) - stated) % 65536)[stated != 0].any()
-        remarks["did not match their header's checksums and were kept"] = bool(wrong)
+        remarks["Kept, though the header's checksums do not match"] = bool(wrong)
         steps = np.where(steps == _MISSING_SAMPLE, np.nan, steps)
     else:
         import wfdb

@@ -11,7 +11,8 @@ from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.clips import Clip, Pair, by_key, paired
 from fedjax_cvd.data.echo.form import Form
 from fedjax_cvd.data.tables.cells import Cells
-from fedjax_cvd.data.tables.sheet import SUFFIXES, Sheet, open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import SUFFIXES, Sheet, open_sheet
+from fedjax_cvd.data.tables.text import tidy
 from fedjax_cvd.errors import UserError
 
 _LIST, _TRACINGS = "FileList", "VolumeTracings"

@@ -13,10 +13,11 @@ from fedjax_cvd.data.echo import camus, echonet, hmc_qu
 from fedjax_cvd.data.echo.clips import Clip, Rows
 from fedjax_cvd.data.echo.form import Form
 from fedjax_cvd.data.echo.inputs import read_inputs
+from fedjax_cvd.data.fixed_sites import nothing_in, sites_of
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.data.walk import files_under
-from fedjax_cvd.errors import UserError, unknown
+from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import About
 
 __all__ = ["read", "read_inputs"]
@@ -107,18 +108,11 @@ def _files_by_site(sources: Sequence[Source]) -> dict[str, list[Path]]:
     """The given sites in the published order. A source with no site gives all that it holds."""
     found: dict[str, list[Path]] = {site: [] for site in SITES}
     for source in sources:
-        if source.site is not None and source.site.lower() not in SITES:
-            raise unknown("Fed-ECHO site", source.site, SITES)
-        wanted = list(SITES) if source.site is None else [source.site.lower()]
+        wanted = sites_of(source, SITES, "Fed-ECHO")
         files = files_under(source.path.absolute())
         here = [site for site in wanted if SITES[site].is_here(files)]
         if not here:
-            problem = "does not hold the expected files" if source.path.is_dir() else "is not a folder"
-            raise UserError(
-                f"{source.path} {problem if source.path.exists() else 'does not exist'}. "
-                "Give --source=SITE=FOLDER, with this in or below the folder:"
-                + "".join(f"\n  {site}: {SITES[site].layout}" for site in wanted)
-            )
+            raise nothing_in(source, {site: SITES[site].layout for site in wanted})
         for site in here:
             found[site] += files
     return {site: list(dict.fromkeys(files)) for site, files in found.items() if files}

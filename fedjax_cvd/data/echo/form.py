@@ -1,7 +1,6 @@
 """The form in which frames and masks are stored: FedCVD's, which is OpenCV's default resizing."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +16,6 @@ class Form:
 
     size: int = PUBLISHED_SIZE
     white: float | None = None
-
-    @classmethod
-    def from_preprocessing(cls, preprocessing: dict[str, Any]) -> "Form":
-        return cls(preprocessing["size"], preprocessing["white"])
 
     def frame(self, pixels: np.ndarray, origin: object) -> np.ndarray:
         """uint8 `(size, size, 1)`."""

@@ -17,7 +17,7 @@ from fedjax_cvd.data.echo.clips import Clip, Pair, by_key
 from fedjax_cvd.data.echo.form import Form
 from fedjax_cvd.data.images import decode
 from fedjax_cvd.data.tables import delimited, workbook
-from fedjax_cvd.data.tables.sheet import name_key, tidy
+from fedjax_cvd.data.tables.text import name_key, tidy
 from fedjax_cvd.errors import UserError
 
 WALL = 2

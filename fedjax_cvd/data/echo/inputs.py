@@ -1,8 +1,10 @@
 """New frames, treated as a federation's own were, for prediction."""
 
+import collections
 import itertools
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,8 @@ from fedjax_cvd.data.echo import frames
 from fedjax_cvd.data.echo.clips import frame_name
 from fedjax_cvd.data.echo.form import Form
 from fedjax_cvd.data.echo.layout import place_of
-from fedjax_cvd.data.images.folders import in_blocks, input_names
-from fedjax_cvd.data.reader import RawInputs
+from fedjax_cvd.data.images.folders import stem_of
+from fedjax_cvd.data.reader import RawInputs, in_blocks
 from fedjax_cvd.data.walk import files_under
 from fedjax_cvd.errors import UserError
 
@@ -23,13 +25,13 @@ def read_inputs(path: Path, description: Description) -> Iterator[RawInputs]:
 
     An example is named after its file, followed by `_frame0000` and so on if the file has several.
     """
-    form, path = Form.from_preprocessing(description.preprocessing), Path(path)
+    form, path = Form(**description.preprocessing), Path(path)
     files = _files_in(path) if path.is_dir() else [path] * (path.is_file() and frames.has_frames(path))
     if not files:
         raise UserError(
             f"There is no image or video at {path}. Give a file ({', '.join(frames.SUFFIXES)}) or a folder."
         )
-    named = zip(input_names(path, files), files, strict=True)
+    named = zip(_names(path, files), files, strict=True)
     return in_blocks(_distinct(example for name, file in named for example in _examples(name, file, form)))
 
 
@@ -39,6 +41,19 @@ def _files_in(folder: Path) -> list[Path]:
     if usable and (left := len(files) - len(usable)):
         logging.getLogger(__name__).warning("Masks and other files left out of %s: %d.", folder, left)
     return usable
+
+
+def _names(root: Path, files: Sequence[Path]) -> list[str]:
+    """Distinct names that can be file stems: a file's own or, where that repeats, its path below `root`."""
+    uses = collections.Counter(stem_of(file).casefold() for file in files)
+    names: dict[str, str] = {}
+    for file in files:
+        plain = stem_of(file) if uses[stem_of(file).casefold()] == 1 else file.relative_to(root).as_posix()
+        name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", plain)
+        while name.casefold() in names:
+            name += "_"
+        names[name.casefold()] = name
+    return list(names.values())
 
 
 def _examples(name: str, file: Path, form: Form) -> Iterator[tuple[str, np.ndarray]]:

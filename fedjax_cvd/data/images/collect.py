@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fedjax_cvd.data.account import Account
-from fedjax_cvd.data.arrays import MAX_CLASSES
 from fedjax_cvd.data.description import Description, TaskName
 from fedjax_cvd.data.images import decode, folders
+from fedjax_cvd.data.images.classes import number_classes
 from fedjax_cvd.data.images.form import Form
 from fedjax_cvd.data.reader import Reading
 from fedjax_cvd.data.storage import Records, Writer
-from fedjax_cvd.data.tables import words
-from fedjax_cvd.errors import UserError, unknown
+from fedjax_cvd.errors import UserError
 
 _DIM = 64  # Data that is never brighter probably has fewer bits than its files.
 
@@ -133,38 +131,3 @@ def _targets(numbers: Sequence[Sequence[int]], classes: int, multilabel: bool) -
     for row, present in zip(bits, numbers, strict=True):
         row[list(present)] = 1
     return bits
-
-
-def number_classes(used: Sequence[str], given: Sequence[str]) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The names in output order, and the position of each label that the sources use."""
-    found = list(dict.fromkeys(used))
-    names = tuple(given or _in_order(found))
-    if not 2 <= len(set(names)) == len(names) <= MAX_CLASSES:
-        raise UserError(
-            f"There must be 2 to {MAX_CLASSES:,} classes with different names, and there are {len(names):,}: "
-            f"{', '.join(names[:6])}. Check --source and --labels."
-        )
-    if joined := [name for name in names if ";" in name]:
-        raise UserError(f"The class {joined[0]!r} holds ';'. An image can have one class, named without it.")
-    by_key = {words.key(name): number for number, name in enumerate(names)}
-    if strays := [label for label in found if words.key(label) not in by_key]:
-        by_key = {str(number): number for number in range(len(names))}
-        if any(words.key(label) not in by_key for label in found):
-            stray = max(strays, key=_natural)
-            raise UserError(f"{unknown('class', stray, names)} Name every class with --labels.")
-        return names, {label: by_key[words.key(label)] for label in found}
-    exact = {name: number for number, name in enumerate(names)}
-    return names, {label: exact.get(label, by_key[words.key(label)]) for label in found}
-
-
-def _in_order(labels: Sequence[str]) -> list[str]:
-    """One spelling of each class, sorted, but with a pair such as `normal` and `abnormal` negative first."""
-    spelt = {words.key(label): label for label in reversed(labels)}
-    if sorted(words.OUTCOME.get(key, 2) for key in spelt) == [0, 1]:
-        return [spelt[key] for key in sorted(spelt, key=words.OUTCOME.__getitem__)]
-    return sorted(spelt.values(), key=_natural)
-
-
-def _natural(name: str) -> str:
-    """Sorts `grade2` before `grade10`."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())

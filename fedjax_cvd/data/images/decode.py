@@ -27,12 +27,17 @@ class Header(NamedTuple):
     deep: bool
 
 
-def is_picture(path: Path) -> bool:
+def first_bytes(path: Path, count: int) -> bytes:
+    """How a file begins, or nothing if it is no regular file."""
     with decoding(path, "file"):
         if not path.is_file():
-            return False
+            return b""
         with path.open("rb") as file:
-            start = file.read(10)
+            return file.read(count)
+
+
+def is_picture(path: Path) -> bool:
+    start = first_bytes(path, 10)
     return start.startswith(_SIGNATURES) or (start[:2], start[6:]) == (b"BM", bytes(4))
 
 

@@ -1,16 +1,14 @@
 """What the names of files and folders say about sites, splits and patients."""
 
-import collections
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fedjax_cvd.data import splits
 from fedjax_cvd.data.account import Account
-from fedjax_cvd.data.reader import RawInputs, Source
+from fedjax_cvd.data.reader import Source
 from fedjax_cvd.data.tables.origins import ONE_SITE, sites_of_files
 from fedjax_cvd.data.walk import files_under
 from fedjax_cvd.errors import UserError
@@ -21,7 +19,6 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
     "external": "external",
 }
-_BLOCK = 64
 
 
 def with_sites(sources: Sequence[Source]) -> list[tuple[str, Path]]:
@@ -99,23 +96,3 @@ def complete_split(
 
 def stem_of(path: Path) -> str:
     return path.name[:-7] if path.name.lower().endswith(".nii.gz") else path.stem
-
-
-def input_names(root: Path, files: Sequence[Path]) -> list[str]:
-    """Distinct names that can be file stems: a file's own or, where that repeats, its path below `root`."""
-    uses = collections.Counter(stem_of(file).casefold() for file in files)
-    names: dict[str, str] = {}
-    for file in files:
-        plain = stem_of(file) if uses[stem_of(file).casefold()] == 1 else file.relative_to(root).as_posix()
-        name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", plain)
-        while name.casefold() in names:
-            name += "_"
-        names[name.casefold()] = name
-    return list(names.values())
-
-
-def in_blocks(examples: Iterable[tuple[str, np.ndarray]]) -> Iterator[RawInputs]:
-    remaining = iter(examples)
-    while block := list(itertools.islice(remaining, _BLOCK)):
-        names, inputs = zip(*block, strict=True)
-        yield RawInputs(list(names), np.stack(inputs).astype(np.float32))

@@ -10,7 +10,9 @@ from fedjax_cvd.data.images import intensity
 from fedjax_cvd.data.images.decode import Header
 from fedjax_cvd.settings import About
 
-Size = Annotated[int | None, About("the stored height and width in pixels", at_least=8, at_most=1024)]
+_SIZE = About("the stored height and width in pixels", at_least=8, at_most=1024)
+Size = Annotated[int, _SIZE]
+OptionalSize = Annotated[int | None, _SIZE]
 _LONGEST_DEFAULT = 224
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from fedjax_cvd.data.account import Account
 from fedjax_cvd.data.description import Description
-from fedjax_cvd.data.images import decode, folders, medmnist
+from fedjax_cvd.data.images import decode, medmnist
 from fedjax_cvd.data.images.class_folders import pictures_in
 from fedjax_cvd.data.images.form import Form
 from fedjax_cvd.data.parallel import ordered_map
-from fedjax_cvd.data.reader import RawInputs
+from fedjax_cvd.data.reader import RawInputs, in_blocks
 from fedjax_cvd.errors import UserError
 
 
@@ -18,9 +18,7 @@ def read_inputs(path: Path, description: Description) -> Iterator[RawInputs]:
     """The images of a picture file, a folder or a MedMNIST file, named as `prepare` names records."""
     form, path, account = Form(**description.preprocessing), Path(path), Account()
     if medmnist.is_npz(path):
-        return folders.in_blocks(
-            (f"{part}_{row}", image) for part, row, image in medmnist.images_in(path, form)
-        )
+        return in_blocks((f"{part}_{row}", image) for part, row, image in medmnist.images_in(path, form))
     files = pictures_in(path, account) if path.is_dir() else [path] * decode.is_picture(path)
     if not files:
         raise UserError(
@@ -30,4 +28,4 @@ def read_inputs(path: Path, description: Description) -> Iterator[RawInputs]:
         logging.getLogger(__name__).warning("%s", note)
     names = [file.relative_to(path if path.is_dir() else path.parent).as_posix() for file in files]
     images = ordered_map(lambda file: form.apply(decode.read_picture(file), file), files, "Reading images")
-    return folders.in_blocks(zip(names, images, strict=True))
+    return in_blocks(zip(names, images, strict=True))

@@ -6,7 +6,7 @@ from fedjax_cvd.data.account import Account, SkipDamaged
 from fedjax_cvd.data.images import folders, medmnist
 from fedjax_cvd.data.images.class_folders import list_folder
 from fedjax_cvd.data.images.collect import collect
-from fedjax_cvd.data.images.form import Size
+from fedjax_cvd.data.images.form import OptionalSize
 from fedjax_cvd.data.images.inputs import read_inputs
 from fedjax_cvd.data.images.intensity import White
 from fedjax_cvd.data.images.path_table import (
@@ -30,7 +30,7 @@ def read(
     sources: Sequence[Source],
     writer: Writer,
     *,
-    size: Size = None,
+    size: OptionalSize = None,
     labels: Labels = (),
     white: White = None,
     path_column: PathColumn = None,

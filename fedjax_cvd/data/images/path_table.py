@@ -12,7 +12,8 @@ from fedjax_cvd.data.images import decode, folders
 from fedjax_cvd.data.images.collect import Entry, Listing, list_files
 from fedjax_cvd.data.tables import origins, words
 from fedjax_cvd.data.tables.cells import Cells, spellings
-from fedjax_cvd.data.tables.sheet import Sheet, open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
+from fedjax_cvd.data.tables.text import tidy
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import About
 

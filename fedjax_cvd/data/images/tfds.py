@@ -15,7 +15,7 @@ from fedjax_cvd.data.account import Account
 from fedjax_cvd.data.images import folders
 from fedjax_cvd.data.images.collect import Entry, Listing, collect
 from fedjax_cvd.data.images.decode import Header
-from fedjax_cvd.data.images.form import Form, Size
+from fedjax_cvd.data.images.form import Form, OptionalSize
 from fedjax_cvd.data.images.inputs import read_inputs
 from fedjax_cvd.data.images.intensity import White
 from fedjax_cvd.data.parallel import progress_bar
@@ -34,7 +34,7 @@ def read(
     sources: Sequence[Source],
     writer: Writer,
     *,
-    size: Size = None,
+    size: OptionalSize = None,
     white: White = None,
     label: Annotated[str | None, About("the feature to predict, if the set has several")] = None,
 ) -> Reading:

@@ -15,6 +15,7 @@ from fedjax_cvd.data.multiview.samples import AUTO, Classes, Samples
 from fedjax_cvd.data.multiview.tables import Roles, read_tables
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
+from fedjax_cvd.data.tables.numerals import Decimal
 from fedjax_cvd.data.tables.origins import ONE_SITE
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import About
@@ -38,9 +39,7 @@ def read(
     record_column: Annotated[str | None, About("the column of record names, which pairs the rows")] = None,
     site_column: Annotated[str | None, About("a table's column of sites; by default there is one")] = None,
     drop: Annotated[tuple[str, ...], About("table columns to leave out")] = (),
-    decimal: Annotated[
-        Literal["point", "comma"] | None, About("the decimal mark, if a table is unclear")
-    ] = None,
+    decimal: Decimal = None,
 ) -> Reading:
     """Views of the same samples, for clustering: a MATLAB or .npz file, or a table per view as NAME=PATH."""
     first, roles = sources[0], Roles(label, record_column, site_column, drop)

@@ -10,7 +10,7 @@ import numpy as np
 from fedjax_cvd.data.arrays import MAX_CLASSES
 from fedjax_cvd.data.tables import limits, words
 from fedjax_cvd.data.tables.columns import natural_order
-from fedjax_cvd.data.tables.sheet import name_key, tidy
+from fedjax_cvd.data.tables.text import name_key, tidy
 from fedjax_cvd.errors import UserError
 
 AUTO, NONE = "auto", "none"  # Values of --label.

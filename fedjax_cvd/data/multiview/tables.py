@@ -11,7 +11,8 @@ from fedjax_cvd.data.multiview.samples import AUTO, NONE, Classes, Samples, agre
 from fedjax_cvd.data.reader import Source
 from fedjax_cvd.data.tables import limits, origins, words
 from fedjax_cvd.data.tables.cells import Cells
-from fedjax_cvd.data.tables.sheet import Sheet, listed, name_key, open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
+from fedjax_cvd.data.tables.text import listed, name_key, tidy
 from fedjax_cvd.errors import UserError, unknown
 
 _ID = re.compile(r"(sample|patient|subject|record|case|row)?(id|index|no|number)?")

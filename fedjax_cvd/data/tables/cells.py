@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fedjax_cvd.data.tables import numerals, words
-from fedjax_cvd.data.tables.sheet import JOINT, Sheet, tidy
+from fedjax_cvd.data.tables.sheet import JOINT, Sheet
+from fedjax_cvd.data.tables.text import tidy
 from fedjax_cvd.errors import UserError
 
 _SAMPLE = 2000

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from fedjax_cvd.data.description import Description
+from fedjax_cvd.data.fixed_sites import sites_of
 from fedjax_cvd.data.reader import RawInputs, Reading, Source
 from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.data.tables import origins, words
@@ -19,7 +20,7 @@ from fedjax_cvd.data.tables.cells import Cells
 from fedjax_cvd.data.tables.columns import Column
 from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
 from fedjax_cvd.data.tables.table import new_inputs
-from fedjax_cvd.errors import UserError, unknown
+from fedjax_cvd.errors import UserError
 
 LABELS = ("no disease", "disease")
 SITES = {"cleveland": "cleveland", "hungary": "hungarian", "switzerland": "switzerland", "va": "va"}
@@ -108,8 +109,6 @@ def flamby_split(targets: np.ndarray) -> np.ndarray:
 def _site_files(sources: Sequence[Source]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for source in sources:
-        if source.site is not None and source.site.lower() not in SITES:
-            raise unknown("heart-disease site", source.site, SITES)
         for path in _files_in(source):
             site = source.site.lower() if source.site else _site_of(path)
             if site is None:
@@ -124,9 +123,9 @@ def _site_files(sources: Sequence[Source]) -> dict[str, Path]:
 
 def _files_in(source: Source) -> list[Path]:
     """UCI's folder also holds raw and reprocessed files, which FLamby does not use."""
+    wanted = sites_of(source, SITES, "heart-disease")
     if not source.path.is_dir():
         return [source.path]
-    wanted = [source.site.lower()] if source.site else SITES
     paths = sorted(source.path.glob("*")) + sorted(source.path.glob("*/*"))
     files = [path for path in paths if path.name.lower().startswith("processed") and _site_of(path) in wanted]
     if not files:

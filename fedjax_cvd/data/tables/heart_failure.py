@@ -17,8 +17,9 @@ from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.data.tables import origins, outcome, review, words
 from fedjax_cvd.data.tables.cells import Cells
 from fedjax_cvd.data.tables.columns import Column
-from fedjax_cvd.data.tables.sheet import Sheet, listed, open_sheet
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
 from fedjax_cvd.data.tables.table import new_inputs
+from fedjax_cvd.data.tables.text import listed
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import About
 

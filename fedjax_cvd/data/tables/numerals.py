@@ -6,11 +6,15 @@ import re
 import unicodedata
 import weakref
 from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
 
-from fedjax_cvd.data.tables.sheet import JOINT, Sheet, tidy
+from fedjax_cvd.data.tables.sheet import JOINT, Sheet
+from fedjax_cvd.data.tables.text import tidy
+from fedjax_cvd.settings import About
 
+Decimal = Annotated[Literal["point", "comma"] | None, About("the decimal mark, if a table is unclear")]
 MARKS = {"point": ".", "comma": ","}
 _OTHER = {".": ",", ",": "."}
 _LARGEST = float(np.finfo(np.float32).max)

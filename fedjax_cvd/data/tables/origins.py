@@ -11,7 +11,8 @@ from fedjax_cvd.data.reader import Source
 from fedjax_cvd.data.tables import limits, words
 from fedjax_cvd.data.tables.cells import Cells, spellings
 from fedjax_cvd.data.tables.columns import Column
-from fedjax_cvd.data.tables.sheet import SUFFIXES, Sheet, name_key, tidy
+from fedjax_cvd.data.tables.sheet import SUFFIXES, Sheet
+from fedjax_cvd.data.tables.text import name_key, tidy
 from fedjax_cvd.errors import UserError
 
 ONE_SITE = "all"

@@ -8,7 +8,8 @@ import numpy as np
 from fedjax_cvd.data.tables import limits, words
 from fedjax_cvd.data.tables.cells import Cells, spellings
 from fedjax_cvd.data.tables.columns import natural_order
-from fedjax_cvd.data.tables.sheet import Sheet, listed
+from fedjax_cvd.data.tables.sheet import Sheet
+from fedjax_cvd.data.tables.text import listed
 from fedjax_cvd.errors import UserError
 
 _FEW = 5

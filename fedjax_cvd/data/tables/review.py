@@ -8,7 +8,7 @@ import numpy as np
 from fedjax_cvd.data.tables import words
 from fedjax_cvd.data.tables.cells import Cells
 from fedjax_cvd.data.tables.columns import Column
-from fedjax_cvd.data.tables.sheet import listed, name_key, tidy
+from fedjax_cvd.data.tables.text import listed, name_key, tidy
 
 _SAMPLE = 20_000
 _ENOUGH = 20  # Rows below which no pattern means much.

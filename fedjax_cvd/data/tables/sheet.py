@@ -1,4 +1,4 @@
-"""A file's table as named columns of text: finds the header, and checks every row against it."""
+"""A file's table as named columns of text, with every row checked against the header."""
 
 import collections
 import contextlib
@@ -6,25 +6,21 @@ import dataclasses
 import difflib
 import functools
 import itertools
-import operator
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from fedjax_cvd.data.tables import delimited, limits, workbook
+from fedjax_cvd.data.tables import delimited, header, limits, workbook
 from fedjax_cvd.data.tables.delimited import Row
+from fedjax_cvd.data.tables.text import listed, name_key, tidy
 from fedjax_cvd.errors import UserError, unknown
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 JOINT = "\0"  # No cell can hold it.
 _HEAD_ROWS = 100
 _BLOCK_CELLS = 50_000
-_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"
-_UNNAMED = re.compile(r"|Unnamed: \d+|\.\.\.\d+")  # As pandas and R write a nameless column back.
-_VALUE = re.compile(r"[-+−]?([\d.,]+(e[-+]?\d+)?|inf)|nan?|#?n/a|null|\?|", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
@@ -113,28 +109,14 @@ def open_sheet(
         head = _head(path, rows)
         if not head:
             raise UserError(f"{path} is empty. Export the table again.")
-        if header_optional and separator and all(map(_is_spaced, head)):
-            head, rows = list(map(_cut_at_spaces, head)), map(_cut_at_spaces, rows)
+        if header_optional and separator and all(map(header.is_spaced, head)):
+            head, rows = list(map(header.cut_at_spaces, head)), map(header.cut_at_spaces, rows)
             limits.check(path, len(head[0][1]), limits.COLUMNS, "columns")
-        at = _header_position(head)
-        if header_optional and _has_no_words(head[at]):
-            line, cells = head[at]
-            if _counts_columns(cells):
-                notes.append(f"{path.name}: row {line} numbers the columns, so it was read as the header.")
-            else:
-                notes.append(f"{path.name} has no header, so row {line} was read as data.")
-                width = max(at for _, cells in head for at, cell in enumerate(cells, 1) if tidy(cell))
-                head.insert(at, (line, [str(number + 1) for number in range(width)]))
-        if default_header and _is_numeric(head[at]):
-            at = next(at for at, row in enumerate(head) if _is_numeric(row))
-            head.insert(at, (head[at][0], list(default_header[: len(head[at][1])])))
-        if at:
-            notes.append(
-                f"{path.name}: the table starts in row {head[at][0]}; text above it was passed over."
-            )
-        names, unnamed = _names(path, head[at])
+        (first, *head), header_notes = header.from_header(path, head, default_header, header_optional)
+        notes += header_notes
+        names, unnamed = header.names_in(path, first)
         limits.check(path, length * len(names), limits.CELLS, "cells")
-        body = _aligned(path, itertools.chain(head[at + 1 :], rows), head[at], len(names), bool(separator))
+        body = _aligned(path, itertools.chain(head, rows), first, len(names), bool(separator))
         lines, texts = _pack(path, body, len(names))
     columns = dict(zip(names, texts, strict=True))
     for name in unnamed:
@@ -143,26 +125,11 @@ def open_sheet(
     return Sheet(path, columns, lines, tuple(n for n in unnamed if n in columns), separator, tuple(notes))
 
 
-def tidy(cell: str) -> str:
-    return cell.strip().strip(_INVISIBLE).strip()
-
-
-def name_key(name: str) -> str:
-    """What `Serum sodium`, `serum_sodium` and `Serum.Sodium` have in common."""
-    return re.sub(r"[\s_.,-]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
 def _hint(name: str, names: Collection[str]) -> str:
     nearest = difflib.get_close_matches(name_key(name), [name_key(other) for other in names], n=1)
     if nearest:
         return f"Did you mean {next(other for other in names if name_key(other) == nearest[0])!r}?"
     return f"Its header reads: {listed(names, 20)}."
-
-
-def listed(texts: Collection[str], most: int = 6) -> str:
-    """The first few texts, for a message."""
-    shown = ", ".join(repr(text[:40]) for text in itertools.islice(texts, most))
-    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
 
 
 def _is_workbook(path: Path) -> bool:
@@ -192,8 +159,8 @@ def _choose_tab(path: Path, tabs: list[str], wanted: str | None, expected: Colle
     for tab in tabs:
         with contextlib.closing(workbook.read_rows(path, tab)) as rows:
             if head := _head(path, _filled(rows)):
-                header = {name_key(cell) for cell in head[_header_position(head)][1] if cell}
-                fits[tab] = (len(header & keys), len(header) > 1 and len(head) > 1)
+                names = {name_key(cell) for cell in head[header.position(head)][1] if cell}
+                fits[tab] = (len(names & keys), len(names) > 1 and len(head) > 1)
     best = [tab for tab, fit in fits.items() if fit == max(fits.values())]
     if not best:
         raise UserError(f"{path} is empty. Export the table again.")
@@ -217,67 +184,12 @@ def _head(path: Path, rows: Iterator[Row]) -> list[Row]:
     return head
 
 
-def _header_position(head: Sequence[Row]) -> int:
-    """The first row that names most of the columns in regular use, which titles and group names do not."""
-    filled = [{at for at, cell in enumerate(cells) if tidy(cell)} for _, cells in head]
-    uses = collections.Counter(itertools.chain.from_iterable(filled))
-    regular = {at for at, count in uses.items() if count > len(head) / 2}
-    several = max(map(len, filled)) > 1
-    index = {min(uses)}  # A saved index has no name.
-    for position, named in enumerate(filled):
-        if several and len(named) == 1 and (named == index or len(uses) > 2):
-            continue
-        if len((named | index) & regular) >= 0.75 * len(regular):
-            return position
-    return 0
-
-
-def _is_numeric(row: Row) -> bool:
-    """Whether most cells start as numbers do, which those of a header or a title do not."""
-    numbers = sum(bool(re.match(r"[+-]?\.?\d", tidy(cell))) for cell in row[1])
-    return numbers > max(2, sum(bool(tidy(cell)) for cell in row[1]) / 2)
-
-
-def _has_no_words(row: Row) -> bool:
-    return all(_VALUE.fullmatch(tidy(cell)) for cell in row[1])
-
-
-def _counts_columns(cells: list[str]) -> bool:
-    """Whether this is the `0,1,2` that pandas writes above a bare matrix, perhaps after an index."""
-    texts = list(itertools.dropwhile(operator.not_, map(tidy, cells)))
-    return len(cells) > 1 and texts == list(map(str, range(len(texts))))
-
-
-def _is_spaced(row: Row) -> bool:
-    return len(row[1]) == 1 and len(row[1][0].split()) > 1 and _has_no_words(_cut_at_spaces(row))
-
-
-def _cut_at_spaces(row: Row) -> Row:
-    return row[0], ",".join(row[1]).split()
-
-
-def _names(path: Path, header: Row) -> tuple[list[str], list[str]]:
-    """Every column's name up to the last named one, and those names that are made up."""
-    line, cells = header
-    given = [" ".join(tidy(cell).split()) for cell in cells]
-    while not given[-1]:
-        given.pop()
-    made_up = {at: f"column {at + 1}" for at, name in enumerate(given) if _UNNAMED.fullmatch(name)}
-    names = [made_up.get(at, name) for at, name in enumerate(given)]
-    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise UserError(
-            f"{path}, row {line}: two columns are named {repeated[0]!r}. "
-            "The table needs one header row, with a different name for each column."
-        )
-    return names, list(made_up.values())
-
-
-def _aligned(path: Path, rows: Iterable[Row], header: Row, width: int, strict: bool) -> Iterator[Row]:
+def _aligned(path: Path, rows: Iterable[Row], first: Row, width: int, strict: bool) -> Iterator[Row]:
     """Rows of the header's width. In a text file another width means that cells may have slipped."""
     last: Row = (0, [])
     for last in rows:
         line, cells = last
-        if cells == header[1] and not _has_no_words(header):  # Joined files repeat their header.
+        if cells == first[1] and not header.has_no_words(first):  # Joined files repeat their header.
             continue
         if len(cells) != width:
             if any(map(tidy, cells[width:])) or (strict and len(cells) < width):

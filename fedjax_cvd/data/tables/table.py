@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,8 @@ from fedjax_cvd.data.storage import Writer
 from fedjax_cvd.data.tables import limits, numerals, origins, outcome, review
 from fedjax_cvd.data.tables.cells import Cells
 from fedjax_cvd.data.tables.columns import Column, as_categories, feature_blocks, infer
-from fedjax_cvd.data.tables.sheet import Sheet, listed, open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import Sheet, open_sheet
+from fedjax_cvd.data.tables.text import listed, tidy
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import About
 
@@ -46,9 +47,7 @@ def read(
     patient_column: Annotated[str | None, About("keeps a patient's rows on one side of the split")] = None,
     categories: Annotated[tuple[str, ...], About("columns of codes, to be read as categories")] = (),
     positive: Annotated[str | None, About("which of two classes is the positive one")] = None,
-    decimal: Annotated[
-        Literal["point", "comma"] | None, About("the decimal mark, if a file is unclear")
-    ] = None,
+    decimal: numerals.Decimal = None,
     sheet: Annotated[str | None, About("the sheet to read, in a workbook with several tables")] = None,
 ) -> Reading:
     """Your own CSV, TSV or xlsx table, with one row per example."""

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from fedjax_cvd.data.tables.sheet import tidy
+from fedjax_cvd.data.tables.text import tidy
 
 
 def _coded(zero: str, one: str) -> dict[str, int]:

@@ -68,10 +68,10 @@ def test_mixed_recorders_give_one_form_and_the_notes_say_how(tmp_path):
     for done in (
         "from 257 to 500 Hz",
         "from 1000 to 500",
-        "cut to their first 10 s",
-        "padded",
+        "Cut to the first 10 s",
+        "Padded",
         "order",
-        "gains",
+        "Gains",
     ):
         assert done in notes_of(federation)
 

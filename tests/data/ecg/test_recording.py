@@ -52,7 +52,7 @@ def test_gain_baseline_and_lead_order_come_from_the_header(stem):
     write_wfdb(stem, gain="4880(-7)/mV", leads=LEADS[::-1], suffix=".dat")
     inputs, notes = prepared(stem)
     np.testing.assert_array_equal(inputs, wfdb.rdsamp(str(stem))[0][:, ::-1].astype(np.float16))
-    assert "gains other than 1000" in notes and "another order" in notes
+    assert "Gains other than 1000" in notes and "another order" in notes
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_changed_sample_is_noticed_by_the_checksum(stem):
     with stem.with_suffix(".mat").open("r+b") as file:
         file.seek(1000)
         file.write(b"\1\1")
-    assert "1 of the records did not match their header's checksums" in prepared(stem)[1]
+    assert "checksums do not match: JS01052 at sxph." in prepared(stem)[1]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import zipfile
 import pytest
 
 from fedjax_cvd.data.tables import limits
-from fedjax_cvd.data.tables.sheet import open_sheet, tidy
+from fedjax_cvd.data.tables.sheet import open_sheet
+from fedjax_cvd.data.tables.text import tidy
 from fedjax_cvd.errors import UserError
 from tests.data.tables.saving import write_workbook
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+from PIL import Image
 
 from fedjax_cvd import files
 from fedjax_cvd.data.account import Account
@@ -49,6 +51,9 @@ def read(
             info = next(iter(parts.values())).dataset_info
             image_key = _feature(info, tfds.features.Image, None, "image")
             label_key = _feature(info, tfds.features.ClassLabel, label, "label")
+            if info.features[image_key].np_dtype == np.uint8:
+                for part in parts.values():
+                    part.decoders = {image_key: tfds.decode.SkipDecoding()}
             listings.append(_listing(source, parts, info.features, image_key, label_key, account))
         names.append(info.name)
     return collect("tfds", " and ".join(dict.fromkeys(names)), listings, writer, account, (), size, white)
@@ -102,7 +107,7 @@ def _listing(
     usable = [part for part in sorted(parts) if part in folders.SPLIT_NAMES]
     for part in sorted(parts.keys() - usable):
         account.skipped[f"in the split {part}"] += len(parts[part])
-    total = sum(len(parts[part]) for part in usable)
+    total, channels = sum(len(parts[part]) for part in usable), features[image_key].shape[-1]
 
     def examples() -> Iterator[tuple[str, int, Any]]:
         with _reported(source.path), progress_bar(f"Reading {source.path}", total, " images") as bar:
@@ -120,9 +125,9 @@ def _listing(
             entry = Entry(
                 site, name, folders.patient_at(site, name), folders.SPLIT_NAMES[part], (classes[number],)
             )
-            yield entry, form.apply(_pixels(example[image_key]), f"{source.path}: {name}")
+            yield entry, form.apply(_pixels(example[image_key], channels), f"{source.path}: {name}")
 
-    images = (_pixels(example[image_key]) for _, _, example in examples())
+    images = (_pixels(example[image_key], channels) for _, _, example in examples())
     one_form = None not in features[image_key].shape
     headers = collections.Counter(map(_header, itertools.islice(images, 1 if one_form else None)))
     return Listing(
@@ -130,7 +135,12 @@ def _listing(
     )
 
 
-def _pixels(image: np.ndarray) -> np.ndarray:
+def _pixels(image: np.ndarray | bytes, channels: int | None) -> np.ndarray:
+    """Without OpenCV, TFDS takes a palette's numbers for grey levels, so 8-bit images are decoded here."""
+    if isinstance(image, bytes):
+        with Image.open(io.BytesIO(image), formats=("PNG", "JPEG", "BMP", "GIF")) as picture:
+            grey = channels < 3 if channels else Image.getmodebase(picture.mode) == "L"
+            image = np.asarray(picture.convert("RGBA").convert("L" if grey else "RGB"))
     pixels = np.atleast_3d(image)
     return pixels[..., : 3 if pixels.shape[-1] > 2 else 1]
 

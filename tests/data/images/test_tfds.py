@@ -34,7 +34,11 @@ def build(tmp_path, monkeypatch):
         for row in rows:
             image = PIXELS[row].repeat(2, 0).repeat(2, 1) if mixed and row == 0 else PIXELS[row]
             png = io.BytesIO()  # Encoding an array is the one step for which TFDS would need TensorFlow.
-            Image.fromarray(image).save(png, "PNG")
+            picture = Image.fromarray(image)
+            if row == 1:  # Its palette holds its 64 colours exactly.
+                picture = Image.fromarray(np.arange(64, dtype=np.uint8).reshape(8, 8))
+                picture.putpalette(image.tobytes())
+            picture.save(png, "PNG")
             yield row, {"image": png.getvalue(), "label": -1 if row == 9 else row % 3, "stain": row % 2}
 
     def prepared(mixed=False):

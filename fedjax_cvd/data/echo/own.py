@@ -17,7 +17,6 @@ from fedjax_cvd.data.echo.form import PUBLISHED_SIZE, Form, classes_in
 from fedjax_cvd.data.echo.inputs import read_inputs
 from fedjax_cvd.data.echo.layout import Place, place_of
 from fedjax_cvd.data.images import folders
-from fedjax_cvd.data.images.form import Size
 from fedjax_cvd.data.images.intensity import White
 from fedjax_cvd.data.reader import Reading, Source
 from fedjax_cvd.data.storage import Writer
@@ -67,14 +66,16 @@ def read(
         "foreground",
     ),
     annotated: Annotated[tuple[str, ...], About("SITE:CLASS+CLASS for each site that marks only some")] = (),
-    size: Size = PUBLISHED_SIZE,
+    size: Annotated[
+        int | None, About("the stored height and width; by default 112", at_least=8, at_most=1024)
+    ] = None,
     white: White = None,
     skip_damaged: SkipDamaged = False,
 ) -> Reading:
     """Your own images or videos with segmentation masks, in one folder a site."""
     if not 2 <= len(set(labels)) == len(labels) <= _ON or any(";" in label for label in labels):
         raise UserError(f"--labels needs 2 to {_ON} different names without ';', the background first.")
-    form, account = Form(size, white), Account(skip_damaged)
+    form, account = Form(size or PUBLISHED_SIZE, white), Account(skip_damaged)
     sited = folders.with_sites(sources)
     structures = _structures(annotated, [site for site, _ in sited], labels)
     clips: dict[str, list[Clip]] = {site: [] for site in structures}

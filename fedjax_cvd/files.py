@@ -59,6 +59,8 @@ def read_manifest(folder: Path, kind: str, version: int, made_by: str) -> dict[s
     manifest = read_json(path) if path.is_file() else None
     if not isinstance(manifest, dict) or manifest.get("format") != kind:
         problem = f"is not a {kind}" if folder.exists() else "does not exist"
+        if isinstance(manifest, dict) and isinstance(manifest.get("format"), str):
+            problem += f", but a {manifest['format']}"
         raise UserError(f"{folder} {problem}. Give a folder written by `fedjax-cvd {made_by}`.")
     found = manifest.get("format_version")
     if not isinstance(found, int) or found > version:

@@ -1,5 +1,6 @@
 """Reading a work directory, finished or not. Nothing here imports the training code."""
 
+import codecs
 import dataclasses
 import functools
 import io
@@ -9,7 +10,7 @@ import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedjax_cvd import files
+from fedjax_cvd import files, forms
 from fedjax_cvd.errors import UserError
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Results:
 
     @functools.cached_property
     def manifest(self) -> dict[str, Any]:
-        first, *others = (files.read_manifest(part, FORMAT, FORMAT_VERSION, "sweep") for part in self.parts)
+        first, *others = map(_manifest, self.parts)
         for other in others:
             same_count = other["shard"].rpartition("-")[2] == first["shard"].rpartition("-")[2]
             if not same_count or any(other[key] != first[key] for key in ("config", "data_fingerprint")):
@@ -63,7 +64,7 @@ class Results:
     @property
     def finished(self) -> bool:
         """Whether no run has rounds left to train."""
-        tables = (files.read_csv(part / "runs.csv") for part in self.parts)
+        tables = map(runs_table, self.parts)
         states = {state for table in tables for state in zip(table["status"], table["halved"], strict=True)}
         return not self.missing and ("stopped", "false") not in states
 
@@ -72,7 +73,7 @@ class Results:
         """`runs.csv`. A setting that does not apply to a run is NaN; one that is turned off is `none`."""
         import pandas as pd
 
-        tables = [pd.DataFrame(files.read_csv(part / "runs.csv")) for part in self.parts]
+        tables = [pd.DataFrame(runs_table(part)) for part in self.parts]
         frame = pd.concat(tables, ignore_index=True).fillna("")
         for name in frame.columns.difference(["run", "algorithm", "status", "data", "baseline"]):
             column = frame[name].mask(frame[name] == "")
@@ -83,12 +84,14 @@ class Results:
     @functools.cached_property
     def metrics(self) -> "pd.DataFrame":
         """The committed rows of `metrics.csv`. Columns of text are categorical."""
-        return _scores([committed_metrics(part) for part in self.parts], METRIC_COLUMNS)
+        return _scores({part / "metrics.csv": committed_metrics(part) for part in self.parts}, METRIC_COLUMNS)
 
     @functools.cached_property
     def baselines(self) -> "pd.DataFrame":
         """The scores of simple rules, such as a constant, for each `baseline` of `runs`."""
-        contents = [path.read_bytes() for part in self.parts if (path := part / "baselines.csv").is_file()]
+        contents = {
+            path: path.read_bytes() for part in self.parts if (path := part / "baselines.csv").is_file()
+        }
         return _scores(contents, BASELINE_COLUMNS).drop_duplicates(
             list(BASELINE_COLUMNS[:-1]), ignore_index=True
         )
@@ -110,28 +113,59 @@ def examples_path(workdir: Path, name: str) -> Path:
     return workdir / "examples" / f"{name}.npz"
 
 
+def runs_table(workdir: Path) -> dict[str, list[str]]:
+    table = forms.read_table(workdir / "runs.csv", forms.RUNS)
+    if not 0 < len(table["run"]) == len(set(table["run"])):
+        raise forms.rewritable(workdir / "runs.csv", "it has no runs, or has one twice")
+    return table
+
+
+def progress(workdir: Path) -> dict[str, Any] | None:
+    """The last commit, if there has been one."""
+    path = workdir / "progress.json"
+    if path.is_file():
+        return forms.checked(files.read_json(path), forms.PROGRESS, path)
+    if (workdir / "runs.csv").exists():
+        raise UserError(f"{path} is missing. Restore it, or give a new --workdir.")
+    return None
+
+
 def committed_metrics(workdir: Path) -> bytes:
     """`metrics.csv` up to the last commit. A sweep that was killed may have written more."""
-    progress, path = workdir / "progress.json", workdir / "metrics.csv"
-    if not progress.is_file():
+    commit, path = progress(workdir), workdir / "metrics.csv"
+    if commit is None:
         return b""
-    mark = files.read_json(progress)["metrics"]
-    content = path.read_bytes()[: mark["bytes"]] if path.is_file() else b""
-    if zlib.crc32(content) != mark["crc32"]:
-        raise UserError(
-            f"{path} was changed or cut short after the sweep wrote it. Restore it, or use a new --workdir. "
-            "Edit copies of a work directory's files, not the files themselves."
-        )
+    content = path.read_bytes()[: commit["metrics"]["bytes"]] if path.is_file() else b""
+    if zlib.crc32(content) != commit["metrics"]["crc32"]:
+        raise forms.damaged(path, "its checksum differs")
     return content
 
 
-def _scores(contents: list[bytes], columns: tuple[str, ...]) -> "pd.DataFrame":
+def _manifest(workdir: Path) -> dict[str, Any]:
+    manifest = files.read_manifest(workdir, FORMAT, FORMAT_VERSION, "sweep")
+    data = forms.checked(manifest, forms.MANIFEST, workdir / "manifest.json")["data"]
+    labelled = {site: len(counts["train"]) for site, counts in data["label_counts"].items()}
+    if labelled != dict.fromkeys(data["sites"], len(data["labels"])):
+        raise forms.damaged(workdir / "manifest.json", "its sites, labels and label_counts disagree")
+    return manifest
+
+
+def _scores(contents: dict[Path, bytes], columns: tuple[str, ...]) -> "pd.DataFrame":
     import pandas as pd
 
-    header = ",".join(columns).encode() + b"\n"
-    content = b"".join([header, *(part.partition(b"\n")[2] for part in contents)])
+    header, bodies = ",".join(columns).encode(), []
+    for path, content in contents.items():
+        first, _, body = content.partition(b"\n")
+        if content and first.removeprefix(codecs.BOM_UTF8).rstrip() != header:
+            raise forms.rewritable(path, f"its columns are not {header.decode()}")
+        bodies.append(body)
     kinds = {name: {"round": "int64", "value": "float64"}.get(name, "category") for name in columns}
-    frame = pd.read_csv(io.BytesIO(content), dtype=kinds, na_filter=False)
+    try:
+        frame = pd.read_csv(io.BytesIO(b"\n".join([header, *bodies])), dtype=kinds, na_filter=False)
+        if not isinstance(frame.index, pd.RangeIndex):  # pandas makes an index of surplus cells.
+            raise ValueError("its rows have too many cells")
+    except ValueError as error:
+        raise forms.rewritable(Path(" or ".join(map(str, contents))), str(error).strip()) from error
     for name in frame.select_dtypes("category"):
         frame[name] = frame[name].cat.rename_categories(files.from_text)
     return frame

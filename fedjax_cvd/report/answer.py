@@ -74,6 +74,8 @@ class _Words:
 
     def caveats(self) -> Iterator[str]:
         experiment, leader = self._experiment, self._leader
+        if not self._sweep.clustering and self._mean(leader) <= self._mean(experiment.rules[0]):
+            yield f"{leader.name} does no better than a constant answer. Try more --rounds, or another --lr."
         if leader.seeds < 2:
             yield "One seed cannot tell a real difference from chance. Add more with --seeds."
         if self._sweep.clustering:

@@ -1,6 +1,6 @@
 """Which configs compete with each other, and which of them stands for its method."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -35,8 +35,15 @@ def varying(settings: pd.DataFrame) -> list[str]:
     return [name for name, values in columns if len({*values} - {""}) > 1]
 
 
-def described(settings: Mapping[str, str] | Iterable[tuple[str, str]]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in dict(settings).items() if value)
+def described(settings: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items() if value)
+
+
+def differences(settings: pd.DataFrame) -> pd.Series:
+    """For each row, in words, the settings that vary among the rows."""
+    names = varying(settings)
+    rows = settings[names].to_numpy()
+    return pd.Series([described(dict(zip(names, row, strict=True))) for row in rows], settings.index, object)
 
 
 def candidates(sweep: Sweep) -> pd.DataFrame:

@@ -132,6 +132,5 @@ def variant(model: str) -> dict[str, str]:
 
 def names(sweep: Sweep, candidates: pd.DataFrame) -> list[str]:
     """Each experiment's name, by its number."""
-    settings = sweep.settings[choice.conditions(sweep)]
-    first = settings.loc[candidates.groupby("experiment")["config"].first(), choice.varying(settings)]
-    return [choice.described(zip(first.columns, row, strict=True)) for row in first.to_numpy()]
+    first = candidates.groupby("experiment")["config"].first()
+    return list(choice.differences(sweep.settings.loc[first, choice.conditions(sweep)]))

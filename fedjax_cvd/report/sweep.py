@@ -86,11 +86,15 @@ class Sweep:
             return "the labels (an oracle)" if self.data["labels"] else "the same samples"
         return f"the {self.split} data"
 
+    @functools.cached_property
+    def label_counts(self) -> dict[str, int]:
+        """Each label's training examples, the commonest first."""
+        counts = np.sum([site["train"] for site in self.data["label_counts"].values()], 0)
+        return {self.data["labels"][n]: int(counts[n]) for n in np.argsort(-counts, kind="stable")}
+
     @property
     def commonest(self) -> str:
-        """The label with the most training examples, if there are labels."""
-        counts = np.sum([site["train"] for site in self.data["label_counts"].values()], 0)
-        return self.data["labels"][counts.argmax()] if self.data["labels"] else ""
+        return next(iter(self.label_counts), "")
 
     def count(self, status: str) -> int:
         return int((self.runs["status"] == status).sum())

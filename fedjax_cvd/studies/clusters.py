@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedjax_cvd import files
+from fedjax_cvd import files, forms
 from fedjax_cvd.data.federation import Federation
-from fedjax_cvd.report import choice, pictures
+from fedjax_cvd.report import choice
 from fedjax_cvd.report.sweep import Sweep
 from fedjax_cvd.results import Results, examples_path
 from fedjax_cvd.studies import maps
@@ -37,7 +37,7 @@ def write(results: Results, federation: Federation) -> None:
             )
         for stage in _STAGES if run in first else ():
             if columns := _columns(results, federation, run, stage, names):
-                kept = pictures.load(examples_path(results.path, f"{run}.{stage}"), ("sampled", "sketch"))
+                kept = forms.read_arrays(examples_path(results.path, f"{run}.{stage}"), ("sampled", "sketch"))
                 chosen, by = maps.sample(len(kept["sampled"])), "label" if "label" in columns else "cluster"
                 colourings = {
                     name: columns[name][kept["sampled"][chosen]].astype(str) for name in (by, "group")
@@ -49,7 +49,7 @@ def write(results: Results, federation: Federation) -> None:
 def _columns(
     results: Results, federation: Federation, run: str, stage: str, groups: np.ndarray
 ) -> dict[str, np.ndarray]:
-    kept = pictures.load(examples_path(results.path, f"{run}.{stage}"), ("row", "client", "cluster"))
+    kept = forms.read_arrays(examples_path(results.path, f"{run}.{stage}"), ("row", "client", "cluster"))
     if not kept:
         return {}
     columns = {"record": federation.records["record"][kept["row"]], "group": groups[kept["client"]]}

@@ -10,6 +10,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from fedjax_cvd.data.holdings import Dealing, Holdings
+from fedjax_cvd.results import BASELINE_COLUMNS
 from fedjax_cvd.sweep.assembly import dealing_of
 from fedjax_cvd.sweep.groups import Group
 from fedjax_cvd.sweep.scorer import Scorer, as_rows
@@ -42,5 +43,7 @@ def _name(dealing: Dealing, task_settings: tuple) -> str:
 
 def _recorded(path: Path) -> dict[str, str]:
     text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+    if not text.startswith(",".join(BASELINE_COLUMNS) + "\n"):  # Missing, or saved by another program.
+        return {}
     lines = re.split(r"(?m)^(?=baseline-\w{10},)", text)[1:]
     return {name: "".join(own) for name, own in itertools.groupby(lines, lambda line: line.partition(",")[0])}

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fedjax_cvd import files, results
+from fedjax_cvd import results
 from fedjax_cvd.algos.client import Client
 from fedjax_cvd.algos.examples import scaled, stored
 from fedjax_cvd.data.description import Description
@@ -34,7 +34,7 @@ class SavedRun:
 
     def __init__(self, folder: Path, run: str, data: Federation | None = None) -> None:
         hardware.set_up_jax()
-        tables = {part: files.read_csv(part / "runs.csv") for part in results.load_results(folder).parts}
+        tables = {part: results.runs_table(part) for part in results.load_results(folder).parts}
         folder = max(tables, key=lambda part: run in tables[part]["run"])
         self._manifest, self._data = results.load_results(folder).manifest, data
         self.description = Description.from_manifest(

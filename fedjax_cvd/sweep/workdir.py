@@ -176,11 +176,8 @@ def check_usable(path: Path) -> None:
 
 def read_progress(path: Path) -> tuple[dict[str, Standing], dict[str, list[str]]]:
     """Each started run's standing, and the runs in each checkpoint."""
-    if not (path / "progress.json").exists():
-        if (path / "runs.csv").exists():
-            raise UserError(f"{path / 'progress.json'} is missing. Restore it, or give a new --workdir.")
+    if (progress := results.progress(path)) is None:
         return {}, {}
-    progress = files.read_json(path / "progress.json")
     return {run: Standing(**fields) for run, fields in progress["runs"].items()}, progress["checkpoints"]
 
 

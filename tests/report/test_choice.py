@@ -131,7 +131,7 @@ def test_an_unfinished_sweep_mixes_no_rounds_and_says_that_it_is_unfinished(tmp_
 
 @pytest.mark.parametrize(
     ("models", "missing"),
-    [(["mlp", "logistic"], ()), (["mlp"], ()), (["mlp"], ("progress.json", "metrics.csv", "baselines.csv"))],
+    [(["mlp", "logistic"], ()), (["mlp"], ()), (["mlp"], ("baselines.csv",))],
 )
 @pytest.mark.parametrize(
     ("status", "curve", "words"),
@@ -170,3 +170,8 @@ def test_local_training_alone_is_compared_only_with_the_constant_predictor(tmp_p
         "- A constant predictor scores 20.0%. local is 30.0 points above it.",
         "One seed cannot tell a real difference from chance. Add more with --seeds.",
     ]
+
+
+@pytest.mark.parametrize("score, warned", [(0.15, True), (0.5, False)])
+def test_a_leader_that_a_constant_beats_gets_advice(tmp_path, score, warned):
+    assert ("no better than a constant" in said(write(tmp_path, seeds("fedavg", [score])))) == warned

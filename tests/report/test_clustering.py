@@ -127,7 +127,8 @@ def test_every_finished_run_gets_its_clusters_and_the_first_a_map(tmp_path, labe
     runs = [*seeds("hfmvc", [0.4, 0.9]), Run("hfmvc", 2, [], status="diverged")]
     clustered(tmp_path, runs, labels=names * labelled)
     manifest = files.read_json(tmp_path / "manifest.json")
-    plan = [{"configs": [runs[0].name.rpartition("-")[0]], "clients": ["east", "west"]}]
+    job = {"group": "g", "runs": 3, "shard_length": 6, "execution": "auto", "layout": {}}
+    plan = [job | {"configs": [runs[0].name.rpartition("-")[0]], "clients": ["east", "west"]}]
     files.write_json(tmp_path / "manifest.json", manifest | {"plan": plan})
     (tmp_path / "examples").mkdir()
     row = np.arange(12)[::-1]

@@ -251,5 +251,15 @@ def test_contours_show_the_truth_and_each_prediction_in_their_places(tmp_path):
     assert halves == [[coloured, set()], [white, coloured], [white, set()]]
 
     (tmp_path / "contours.npz").write_bytes(b"PK\x03\x04")
-    with pytest.raises(UserError, match=r"contours\.npz is damaged"):
+    with pytest.raises(UserError, match=r"contours\.npz was changed or damaged"):
         write_report(tmp_path)
+
+
+def test_the_settings_name_a_kept_run_and_only_what_was_used(tmp_path):
+    runs = seeds("fedavg", [0.5], local_epochs=1, local_steps=4) + seeds("local", [0.5], local_epochs=2)
+    path = write(tmp_path, runs) / "runs.csv"
+    path.write_text(path.read_text().replace("false,false", "true,false", 1))
+    write_report(tmp_path)
+    rows = by_method(tmp_path, "settings")
+    assert (rows["fedavg"]["run"], rows["fedavg"]["settings"]) == (runs[0].name, "local_steps=4")
+    assert (rows["local"]["run"], rows["local"]["settings"]) == ("", "local_epochs=2")

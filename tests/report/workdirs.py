@@ -53,6 +53,7 @@ def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a
     path.mkdir(exist_ok=True)
     headline, counts = HEADLINES[task], list(range(1, len(labels) + 1))
     data = {
+        "kind": "arrays",
         "name": "toy",
         "task": task,
         "labels": labels,
@@ -60,10 +61,13 @@ def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a
         "label_counts": {site: {"train": counts, "test": counts} for site in sites},
         "simulated": False,
         "benchmark": None,
+        "input_shape": [1],
     } | data
     manifest = {"format": results.FORMAT, "format_version": results.FORMAT_VERSION, "data": data}
     manifest |= {"simulated": data["simulated"], "headline": headline, "data_fingerprint": "0" * 32}
     manifest |= {"preset": None, "published": False, "versions": {"jax": "1"}, "precision": "float32"}
+    manifest |= {"config": {}, "data_path": None, "search": "grid", "shard": None, "keep_models": "all"}
+    manifest |= {"plan": []}
     files.write_json(path / "manifest.json", manifest | {"backend": "cpu", "device_count": 1, "programs": 1})
 
     names = list(DEFAULTS | {name: None for run in runs for name in run.settings})
@@ -97,9 +101,8 @@ def write(path, runs, *, task="multilabel", sites=("north", "south"), labels=("a
     rows = ((run.name, *row) for run in runs for row in _rows(run, sites, headline))
     files.write_csv(path / "metrics.csv", results.METRIC_COLUMNS, rows)
     content = (path / "metrics.csv").read_bytes()
-    files.write_json(
-        path / "progress.json", {"metrics": {"bytes": len(content), "crc32": zlib.crc32(content)}}
-    )
+    mark = {"bytes": len(content), "crc32": zlib.crc32(content)}
+    files.write_json(path / "progress.json", {"metrics": mark, "runs": {}, "checkpoints": {}})
     return path
 
 

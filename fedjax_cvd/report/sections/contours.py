@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedjax_cvd.report import pictures, plots, svg
+from fedjax_cvd import forms
+from fedjax_cvd.report import pictures, plots
 from fedjax_cvd.report.blocks import Drawing, Figure
 from fedjax_cvd.report.sweep import Sweep
 
 _FIELDS = ("run", "site", "record", "inputs", "truth", "predicted")
 _COLOURS = ("#ff5c5c", "#3ddc84", "#4db8ff", "#ffd23f", "#e07bff", "#ff9f43", "#4de1d2")
-_CELL, _GAP = 140, 4
 _MOST_COLUMNS, _MOST_FIGURES = 6, 6
 _NOTE = (
     "Each algorithm's best kept run, on evenly spaced held-out frames. Its outlines are in colour, over the "
@@ -20,7 +20,7 @@ Entries = Mapping[str, np.ndarray]
 
 
 def figures(sweep: Sweep) -> list[Figure]:
-    entries = pictures.load(sweep.artefacts / "contours.npz", _FIELDS)
+    entries = forms.read_arrays(sweep.artefacts / "contours.npz", _FIELDS)
     if not entries:
         return []
     algorithms = dict(zip(sweep.runs["run"], sweep.runs["algorithm"], strict=True))
@@ -48,30 +48,17 @@ def figures(sweep: Sweep) -> list[Figure]:
 def _sheet(entries: Entries, rows: Mapping[str, np.ndarray], labels: Sequence[str], number: int) -> Drawing:
     """A column for each frame, and a row for the annotation and for each algorithm."""
     frames = next(iter(rows.values()))
-    shape = entries["truth"].shape[1:]
-    width, height = (_CELL * side / max(shape) for side in shape[::-1])
-    left, top, parts = 12 + svg.LETTER * max(map(len, ["annotation", *rows])), 34, []
+    headings = [(str(entries["site"][frame]), str(entries["record"][frame])) for frame in frames]
+    sheet = pictures.Sheet(entries["truth"].shape[1:], ["annotation", *rows], headings)
     for column, frame in enumerate(frames):
-        x = left + (width + _GAP) * column
-        parts += [
-            svg.text(x, 12, svg.shortened(str(entries["site"][frame]), 20), font_weight=600),
-            svg.text(x, 27, svg.shortened(str(entries["record"][frame]), 24), fill=svg.MUTED, font_size=10.5),
-        ]
-        name, truth = f"frame-{number}-{column}", entries["truth"][frame]
-        pixels = pictures.frame(pictures.stretched(entries["inputs"][frame]))
-        picture = svg.element("image", id=name, width=width, height=height, href=pixels)
-        parts.append(svg.element("defs", picture))
+        truth, pixels = entries["truth"][frame], pictures.frame(pictures.stretched(entries["inputs"][frame]))
+        sheet.fill(len(rows) + 1, column, pixels, f"frame-{number}-{column}")
         predictions = (_overlay(entries["predicted"][own[column]], truth) for own in rows.values())
         for row, overlay in enumerate([_overlay(truth, 0 * truth), *predictions]):
-            y = top + (height + _GAP) * row
-            parts.append(svg.element("use", href=f"#{name}", x=x, y=y))
-            parts.append(svg.element("image", x=x, y=y, width=width, height=height, href=overlay))
-    for row, name in enumerate(["annotation", *rows]):
-        parts.append(svg.text(left - 10, top + (height + _GAP) * row + height / 2 + 4, name, "end"))
-    right = max(left + (width + _GAP) * len(frames), plots.WIDTH)
+            sheet.place(row, column, overlay)
     keys = {label: plots.Style(_COLOURS[n % len(_COLOURS)]) for n, label in enumerate(labels[1:])}
-    key, bottom = plots.legend(keys, top + (height + _GAP) * (len(rows) + 1) + 16, right)
-    return Drawing(round(right), bottom, "".join(parts) + key)
+    key, bottom = plots.legend(keys, sheet.bottom + 16, sheet.right)
+    return Drawing(sheet.right, bottom, "".join(sheet.parts) + key)
 
 
 def outline(mask: np.ndarray, thickness: int) -> np.ndarray:

@@ -19,7 +19,7 @@ def tables(sweep: Sweep) -> list[Table]:
     else:
         note += f" A collapsed one gives nearly every {sweep.split} example the same class, and stays in."
     totals = [[name, *(Number(n, digits=0) for n in own)] for name, own in counts.iterrows()]
-    settings, majority = _own_settings(sweep), sweep.commonest
+    settings, majority = choice.differences(sweep.settings), sweep.commonest
     rows: list[Row] = [
         [
             run.run,
@@ -40,8 +40,3 @@ def tables(sweep: Sweep) -> list[Table]:
             folded=len(rows) > 10,
         ),
     ]
-
-
-def _own_settings(sweep: Sweep) -> list[str]:
-    settings = sweep.settings[choice.varying(sweep.settings)]
-    return [choice.described(zip(settings.columns, row, strict=True)) for row in settings.to_numpy()]

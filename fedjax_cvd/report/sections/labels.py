@@ -21,9 +21,13 @@ def skew(sweep: Sweep) -> list[Table]:
         [name, *(Number(own[split], digits=0) for split in splits)] for name, own in sites.items()
     ]
     training = {name: own["train"] for name, own in sites.items() if own["train"]}
+    place = {label: number for number, label in enumerate(sweep.data["labels"])}
     shares: list[Row] = [
-        [label, *(Number(100 * counts[site]["train"][number] / size) for site, size in training.items())]
-        for label, (number, _) in _by_frequency(sweep).items()
+        [
+            label,
+            *(Number(100 * counts[site]["train"][place[label]] / size) for site, size in training.items()),
+        ]
+        for label in sweep.label_counts
     ]
     verb = "that annotate" if sweep.data["task"] == "segmentation" else "with"
     title = f"Label skew: the share of each site's training examples {verb} each label (%)"
@@ -39,7 +43,7 @@ def skew(sweep: Sweep) -> list[Table]:
 
 def long_tail(experiment: Experiment) -> list[Table]:
     metric = "dice" if experiment.sweep.data["task"] == "segmentation" else "f1"
-    counts = {label: count for label, (_, count) in _by_frequency(experiment.sweep).items()}
+    counts = experiment.sweep.label_counts
     samples = {
         m: {label: m.sample(metric, slice=f"label={label}") for label in counts}
         for m in (*experiment.methods, *experiment.rules)
@@ -57,12 +61,6 @@ def long_tail(experiment: Experiment) -> list[Table]:
         f"labels-{metric}", title, ["label", "training examples", *(m.name for m in samples)], shaded(rows)
     )
     return [each, *_head_and_tail(samples, len(counts))] if metric == "f1" else [each]
-
-
-def _by_frequency(sweep: Sweep) -> dict[str, tuple[int, int]]:
-    """Each label's number and its training examples, commonest first."""
-    counts = np.sum([site["train"] for site in sweep.data["label_counts"].values()], 0)
-    return {sweep.data["labels"][n]: (int(n), int(counts[n])) for n in np.argsort(-counts, kind="stable")}
 
 
 def _head_and_tail(samples: dict[Method, dict[str, Sample]], labels: int) -> list[Table]:

@@ -22,8 +22,7 @@ def blocks(overview: Overview) -> list[Answer | Table]:
         return []
     sweep, left = overview.sweep, overview.conditions["external"]
     cells = pd.concat(_at(overview, site)[left == site] for site in sites).sort_index()
-    others = overview.conditions[[name for name in choice.varying(overview.conditions) if name != "external"]]
-    where = pd.Series([choice.described(others.loc[number].to_dict()) for number in cells.index], cells.index)
+    where = choice.differences(overview.conditions.drop(columns="external"))[cells.index]
     rows: list[Row] = []
     findings = []
     for name, own in cells.groupby(where, sort=False):

@@ -4,13 +4,16 @@ import math
 
 import pandas as pd
 
-from fedjax_cvd import files
+from fedjax_cvd import forms
 from fedjax_cvd.report.blocks import Cell, Number, Table, sentences
 from fedjax_cvd.report.experiments import Experiment
 from fedjax_cvd.report.methods import Method
 from fedjax_cvd.report.units import DRIFTS, unit_of
 
 _AS_GOOD_AS_IID = 99_999
+_COLUMNS = {"value": forms.NUMBER, "sd": f"|{forms.NUMBER}"} | dict.fromkeys(
+    ("network", "partition", "algorithm", "model", "site", "metric", "source", "caveat"), forms.TEXT
+)
 
 
 def tables(experiment: Experiment) -> list[Table]:
@@ -21,7 +24,7 @@ def tables(experiment: Experiment) -> list[Table]:
     by_name = sorted(experiment.methods, key=lambda method: method.name == method.algorithm)
     ours = {method.algorithm: method for method in by_name}
     rules = experiment.rules
-    rows = pd.DataFrame(files.read_csv(path))
+    rows = pd.DataFrame(forms.read_table(path, _COLUMNS))
     rows = rows[rows["algorithm"].isin(list(ours)) & rows["partition"].isin(["", _partition(experiment)])]
     if rows.empty:
         return []

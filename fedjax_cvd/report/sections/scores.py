@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from fedjax_cvd.data.description import ALL_SITES
-from fedjax_cvd.report.blocks import Number, Row, Table
+from fedjax_cvd.report.blocks import Number, Row, Table, sentences
 from fedjax_cvd.report.experiments import FEW_SITES, Experiment
 from fedjax_cvd.report.methods import Method
 from fedjax_cvd.report.units import unit_of
@@ -51,7 +51,10 @@ def by_site(experiment: Experiment) -> list[Table]:
                     f"{unit_of(metric).title} on each site's {examples}",
                     ["method", *sites],
                     list(zip([method.name for method in rows], *columns, strict=True)),
-                    _NOTES.get(metric, ""),
+                    sentences(
+                        f"{ALL_SITES} is all sites' examples together." * (len(sites) > 1),
+                        _NOTES.get(metric, ""),
+                    ),
                     folded=metric not in sweep.headline[:2],
                 )
                 tables.append(table)

@@ -9,27 +9,29 @@ from fedjax_cvd.report.sweep import Sweep
 
 
 def of_methods(experiment: Experiment) -> list[Table]:
-    methods = experiment.methods
-    shared = {
-        name: value
-        for name, value in methods[0].settings.items()
-        if all(method.settings.get(name) == value for method in methods)
-    }
-    own = {
-        m.name: {name: v for name, v in {**m.settings, **m.tuned}.items() if name not in shared}
-        for m in methods
-    }
-    rows = [
-        [name, choice.described(settings)] for name, settings in {"all": shared, **own}.items() if settings
+    runs = experiment.sweep.runs
+    kept = runs[runs["kept"]].groupby("config")["run"].first()
+    used = {method: _used({**method.settings, **method.tuned}) for method in experiment.methods}
+    first, *others = used.values()
+    shared = {name: value for name, value in first.items() if all(o.get(name) == value for o in others)}
+    rows = [["all", "", choice.described(shared)]] + [
+        [m.name, kept.get(m.config, ""), choice.described({n: v for n, v in own.items() if n not in shared})]
+        for m, own in used.items()
     ]
-    return [Table("settings", "The settings behind these scores", ["method", "settings"], rows, folded=True)]
+    note = "The run is the first kept seed, as `fedjax-cvd predict --run` takes it."
+    return [Table("settings", "The settings behind these scores", ["method", "run", "settings"], rows, note)]
+
+
+def _used(settings: dict[str, str]) -> dict[str, str]:
+    overridden = "local_epochs" if settings.get("local_steps", "none") != "none" else None
+    return {name: value for name, value in settings.items() if name != overridden}
 
 
 def all_settings(sweep: Sweep, candidates: pd.DataFrame, note: str) -> list[Table]:
     if candidates["chosen"].all():
         return []
     ranked = candidates.sort_values("score", ascending=False, kind="stable")
-    settings = sweep.settings.loc[ranked["config"], choice.varying(sweep.settings)]
+    settings = choice.differences(sweep.settings).tolist()
     validated, unit = bool(ranked["validated"].any()), sweep.unit
     rows: list[Row] = [
         [
@@ -37,9 +39,9 @@ def all_settings(sweep: Sweep, candidates: pd.DataFrame, note: str) -> list[Tabl
             unit.number(row.score, row.sd),
             *[unit.number(row.validation)] * validated,
             *(Number(count, digits=0) for count in (row.seeds, row.diverged, row.round)),
-            choice.described(dict(zip(settings.columns, values, strict=True)) | variant(row.model)),
+            ", ".join(filter(None, [settings[row.config], choice.described(variant(row.model))])),
         ]
-        for row, values in zip(ranked.itertuples(), settings.to_numpy(), strict=True)
+        for row in ranked.itertuples()
     ]
     header = [
         "algorithm",

@@ -1,0 +1,113 @@
+"""The form of each file in a work directory, checked as it is read, since people edit and damage them."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedjax_cvd import files
+from fedjax_cvd.errors import UserError
+
+TEXT, WHOLE, NUMBER = r"(?s).*", r"\d+", r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan|inf)"
+RUNS = {
+    "run": r".+-\d+",
+    "algorithm": r".+",
+    "seed": WHOLE,
+    "status": "done|diverged|stopped",
+    "round": WHOLE,
+    "kept": "true|false",
+    "halved": "true|false",
+    "data": TEXT,
+    "baseline": r".+",
+    "model": r".+",
+    "rounds": WHOLE,
+}
+"""The columns that every `runs.csv` has, with a pattern for their cells."""
+
+_JOB = {"group": str, "runs": int, "configs": [str], "clients": [str], "shard_length": int}
+MANIFEST = {
+    "simulated": bool,
+    "config": {str: {str: list}},
+    "data_fingerprint": str,
+    "data_path": str | None,
+    "data": {
+        "kind": str,
+        "name": str,
+        "task": str,
+        "labels": [str],
+        "sites": {str: {"train": int, "test": int}},
+        "label_counts": {str: {"train": [int]}},
+        "input_shape": [int],
+    },
+    "headline": [str],
+    "versions": dict,
+    "precision": str,
+    "backend": str,
+    "device_count": int,
+    "programs": int,
+    "search": str,
+    "shard": str | None,
+    "keep_models": str,
+    "plan": [_JOB | {"execution": str, "layout": dict}],
+}
+PROGRESS = {
+    "metrics": {"bytes": int, "crc32": int},
+    "runs": {str: {"status": str, "stage": str, "round": int, "checkpoint": str | None}},
+    "checkpoints": {str: [str]},
+}
+
+
+def damaged(path: Path, fault: object, remedy: str = "Restore it, or use a new --workdir") -> UserError:
+    return UserError(
+        f"{path} was changed or damaged after the sweep wrote it ({fault}). {remedy}. "
+        "Edit copies of a work directory's files, not the files themselves."
+    )
+
+
+def rewritable(path: Path, fault: object) -> UserError:
+    return damaged(path, fault, "Delete it, and the same sweep command writes it again")
+
+
+def checked(content: Any, form: Mapping[Any, Any], path: Path) -> Any:
+    """`form` mirrors the JSON, with a type for a value, one item for a list, and `str` for any key."""
+    for place in _misfits(content, form, ""):
+        raise damaged(path, f"{place.lstrip('.') or 'its content'} is missing or wrong")
+    return content
+
+
+def _misfits(value: Any, form: Any, place: str) -> Iterator[str]:
+    if not isinstance(value, type(form) if isinstance(form, dict | list) else form):
+        yield place
+    elif isinstance(form, list):
+        for item in value:
+            yield from _misfits(item, form[0], place)
+    elif isinstance(form, dict):
+        for key, own in (dict.fromkeys(value, form[str]) if str in form else form).items():
+            yield from _misfits(value.get(key, ...), own, f"{place}.{key}")
+
+
+def read_table(path: Path, patterns: Mapping[str, str]) -> dict[str, list[str]]:
+    """A CSV file that has at least these columns."""
+    table = files.read_csv(path)
+    for name, pattern in patterns.items():
+        if name not in table:
+            raise rewritable(path, f"it has no column {name!r}")
+        for cell in dict.fromkeys(table[name]):
+            if not re.fullmatch(pattern, cell):
+                raise rewritable(path, f"row {table[name].index(cell) + 2} has {cell!r} as its {name}")
+    return table
+
+
+def read_arrays(path: Path, fields: Sequence[str]) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    import numpy as np
+
+    if not path.is_file():
+        return {}
+    try:
+        with path.open("rb") as handle, np.load(handle, allow_pickle=False) as file:
+            return {name: file[name] for name in fields}
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise damaged(path, error, "Delete it, or run the sweep command again") from error

@@ -109,17 +109,16 @@ class _Driver:
         job = self._jobs[number]
         if self._ready is None or self._ready[0].job is not job:
             self._ready, self._block = None, 1
-            self._bar.announce(f"{job.group.config.algorithm} (compiling)")
+            coming = [later for later in self._jobs[number + 1 :] if _pending(later.group, self._folder)]
+            self._bar.announce(job.group.config.algorithm, len(coming))
             compiled, evaluator = self._lookahead.compiled(job), Evaluator(job.group)
             checkpoints.checkpointer()
-            coming = [later for later in self._jobs[number + 1 :] if _pending(later.group, self._folder)]
             self._lookahead.begin(job, coming)
             while (job := job.fitted(compiled.memory())) is not compiled.job:
                 compiled, self._jobs[number] = Compiled(job), job
                 self._folder.amend(plan=[each.record() for each in self._jobs])
             self._ready = compiled, evaluator
             hardware.return_freed_memory()
-            self._bar.announce(job.group.config.algorithm)
         return self._ready
 
     def _train_chunk(self, chunk: Chunk, evaluator: Evaluator, until: int) -> bool:
@@ -150,4 +149,4 @@ class _Driver:
         self._block = max(1, int(_BLOCK_SECONDS / max(pace, 1e-6)))
         if chunk.round == target:
             self._ledger.score(chunk, evaluator)
-        self._bar.update(active * (chunk.round - before))
+        self._bar.advance(active * (chunk.round - before))

@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import re
+import shlex
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -23,7 +25,18 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UserError(
-            f"This needs {module}, which is not installed. "
-            f"In the fedjax_cvd checkout, run: pip install '.[{extra}]'"
-        ) from error
+        install = f"pip install '.[{extra}]'"
+        if packages := _requirements(extra):
+            install = f"{shlex.join(['pip', 'install', *packages])}\nor, in a clone of fedjax_cvd: {install}"
+        raise UserError(f"This needs {module}, which is not installed. Run: {install}") from error
+
+
+def _requirements(extra: str) -> list[str]:
+    """Naming these works however the package itself was installed."""
+    from importlib import metadata
+
+    try:
+        lines = metadata.requires(__package__) or []
+    except metadata.PackageNotFoundError:
+        return []
+    return [line.partition(";")[0].strip() for line in lines if re.search(f"extra == .{extra}.", line)]

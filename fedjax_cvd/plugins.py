@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 
 from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
@@ -12,25 +13,46 @@ from fedjax_cvd.models import MODELS
 register_algorithm = ALGORITHMS.register
 register_model = MODELS.register
 register_optimizer = OPTIMIZERS.register
+_LOADED: set[str] = set()
+"""The files of the plug-ins, and the folders of those that are packages."""
 
 
 def load(plugin: str) -> None:
-    """Runs a Python file or imports a module. An error in the user's own code keeps its traceback."""
+    """Runs a Python file or imports a module."""
     path = Path(plugin).expanduser()
     if path.suffix == ".py" or len(path.parts) > 1:
-        spec = importlib.util.spec_from_file_location(f"fedjax_cvd_plugin_{path.stem}", path)
+        spec = importlib.util.spec_from_file_location(f"fedjax_cvd_plugin_{path.stem}", path.resolve())
         if not path.is_file() or spec is None or spec.loader is None:
             raise UserError(f"--plugin={plugin} is not a Python file. Give its path, or a module's name.")
+        _LOADED.add(str(spec.origin))
         sys.path.append(str(path.resolve().parent))  # For the modules beside it.
         sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         return
     sys.path.append(str(Path.cwd()))
     try:
-        importlib.import_module(plugin)
+        spec = importlib.util.find_spec(plugin) if plugin[:1].isidentifier() else None
     except ModuleNotFoundError as error:
         if not f"{plugin}.".startswith(f"{error.name}."):
             raise
-        raise UserError(
-            f"--plugin={plugin} names no module. Give a module's name, or a file's path."
-        ) from None
+        spec = None
+    if spec is None:
+        raise UserError(f"--plugin={plugin} names no module. Give a module's name, or a file's path.")
+    _LOADED.update(spec.submodule_search_locations or [str(spec.origin)])
+    importlib.import_module(plugin)
+
+
+def explained(error: Exception) -> str | None:
+    """An error that passed through a plug-in's code, with those lines in place of the whole traceback."""
+
+    def theirs(file: str | None) -> bool:
+        return any(Path(file or "").is_relative_to(plugin) for plugin in _LOADED)
+
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if theirs(frame.filename)]
+    if not frames and not (isinstance(error, SyntaxError) and theirs(error.filename)):
+        return None
+    lines = "".join(traceback.format_list(frames))
+    if type(error).__name__ == "TracerBoolConversionError":
+        return f"A plug-in branches on a traced value, such as a float setting. Use jnp.where.\n{lines[:-1]}"
+    said = "".join(traceback.format_exception_only(error)).partition("-----")[0]  # JAX adds a footnote.
+    return f"A plug-in failed.\n{lines}{said.rstrip()}"

@@ -20,15 +20,15 @@ def switch(values: flags.FlagValues, name: str, help: str) -> None:
 
 
 def repeated(values: flags.FlagValues, name: str, help: str) -> None:
-    flags.DEFINE_multi_string(name, [], f"{help}; may be repeated", flag_values=values)
+    flags.DEFINE_multi_string(name, [], help, flag_values=values)
+    values[name].help = f"{help}; may be repeated"  # Shorter than what absl adds.
 
 
 def define_settings(values: flags.FlagValues, declared: Mapping[str, Setting]) -> None:
     """A flag for each setting. They stay text here, and the library checks them."""
     for name, setting in declared.items():
-        (switch if setting.kind is bool else repeated if setting.listed else text)(
-            values, name, helptext.about(setting)
-        )
+        (repeated if setting.listed else text)(values, name, helptext.about(setting))
+        values[name].boolean = setting.kind is bool  # It may stand alone, or be an axis: true,false.
 
 
 def given(values: flags.FlagValues, *but: str) -> dict[str, Any]:
@@ -38,9 +38,8 @@ def given(values: flags.FlagValues, *but: str) -> dict[str, Any]:
 
 
 def require(values: flags.FlagValues, *names: str) -> None:
-    for name in names:
-        if not values[name].value:
-            raise UserError(f"--{name} is missing: {values[name].help}.")
+    if missing := [name for name in names if not values[name].value]:
+        raise UserError("\n".join(f"--{name} is missing: {values[name].help}." for name in missing))
 
 
 def define_plugin(values: flags.FlagValues) -> None:

@@ -1,11 +1,15 @@
 """What `--help` prints."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from absl import flags
 
 from fedjax_cvd.settings import Setting, show
+
+
+def is_wanted(argv: Sequence[str]) -> bool:
+    return not {"--help", "-h", "--helpfull"}.isdisjoint(argv)
 
 
 def overview(commands: Mapping[str, str]) -> str:
@@ -21,7 +25,8 @@ def command(description: str, values: flags.FlagValues) -> str:
     described = {f"--{name}": values[name].help for name in values} | {
         "--flagfile": "a file of more flags, one a line"
     }
-    return f"{description}\n\nFlags:\n{entries(described)}"
+    purpose, _, examples = description.partition("\n\n")
+    return f"{purpose}\n\nFor example:\n{textwrap.indent(examples, '  ')}\n\nFlags:\n{entries(described)}"
 
 
 def entries(described: Mapping[str, str], indent: int = 2) -> str:
@@ -33,11 +38,16 @@ def entries(described: Mapping[str, str], indent: int = 2) -> str:
             110,
             initial_indent=(" " * indent + name).ljust(column),
             subsequent_indent=" " * column,
+            break_on_hyphens=False,
+            break_long_words=False,
         )
         for name, text in described.items()
     )
 
 
 def about(setting: Setting) -> str:
-    choices = f"{'|'.join(setting.choices)}; " if setting.choices else ""
-    return f"{setting.about.help} ({choices}default {show(setting.default) or 'empty'})".strip()
+    """A setting that is off unless it is given has no default worth showing."""
+    unset = setting.default is None or setting.default is False or not show(setting.default)
+    remarks = ["|".join(setting.choices), "" if unset else f"default {show(setting.default)}"]
+    remark = "; ".join(filter(None, remarks))
+    return (setting.about.help + f" ({remark})" * bool(remark)).strip()

@@ -1,51 +1,51 @@
 """Lists the data kinds, models, algorithms, optimisers, partitions and presets, with their settings.
 
-fedjax-cvd list
+fedjax-cvd list --only=algorithms
 """
 
+import pkgutil
 from collections.abc import Sequence
 
 from absl import flags
 
-from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
 from fedjax_cvd.cli import common, helptext
-from fedjax_cvd.data.kinds import READERS
-from fedjax_cvd.data.partitions import PARTITIONS
-from fedjax_cvd.models import MODELS
+from fedjax_cvd.errors import unknown
 from fedjax_cvd.settings import settings_of, show
-from fedjax_cvd.studies import PRESETS
-from fedjax_cvd.sweep.config import BALANCES
-from fedjax_cvd.tasks import TASKS
+
+_PARTS = {
+    "datasets": ("Data kinds (prepare --dataset)", "data.kinds:READERS"),
+    "models": ("Models (--model)", "models:MODELS"),
+    "algorithms": ("Algorithms (--algorithm)", "algos:ALGORITHMS"),
+    "optimizers": ("Optimisers (--optimizer)", "algos:OPTIMIZERS"),
+    "partitions": ("Partitions (--partition)", "data.partitions:PARTITIONS"),
+    "balances": ("Ways to even the classes (--balance)", "sweep.config:BALANCES"),
+    "tasks": ("Tasks (fixed by the data)", "tasks:TASKS"),
+    "presets": ("Presets (--preset)", "studies:PRESETS"),
+}
+"""Each registry is imported when it is shown, so that --help need not wait for JAX."""
 
 
 def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
+    common.text(values, "only", f"show one part ({'|'.join(_PARTS)})")
     common.define_plugin(values)
 
 
 def run(values: flags.FlagValues) -> None:
+    if values.only and values.only not in _PARTS:
+        raise unknown("value of --only", values.only, _PARTS)
     common.load_plugins(values)
-    sections = {
-        "Data kinds (prepare --dataset)": READERS,
-        "Models (--model)": MODELS,
-        "Algorithms (--algorithm)": ALGORITHMS,
-        "Optimisers (--optimizer)": OPTIMIZERS,
-        "Partitions (--partition)": PARTITIONS,
-        "Ways to even the classes (--balance)": BALANCES,
-        "Tasks (fixed by the data)": TASKS,
-    }
-    for title, registry in sections.items():
+    for part in [values.only] if values.only else _PARTS:
+        title, home = _PARTS[part]
+        registry = pkgutil.resolve_name(f"fedjax_cvd.{home}")
         print(title)
         for name in registry:
             print(f"  {name}: {registry.summary(name)}")
-            prefix = "--" if registry is READERS else f"--set={name}."
-            if declared := settings_of(registry[name]):
-                print(
-                    helptext.entries(
-                        {prefix + key: helptext.about(s) for key, s in declared.items()}, indent=6
-                    )
-                )
+            if part == "presets":
+                settings = " ".join(f"{key}={show(v)}" for key, v in registry[name]().settings.items())
+                print(helptext.entries({"": settings}, indent=4))
+            elif declared := settings_of(registry[name]):
+                prefix = "--" if part == "datasets" else f"--set={name}."
+                print(helptext.entries({prefix + key: helptext.about(s) for key, s in declared.items()}, 6))
         print()
-    print("Presets (--preset)")
-    for name in PRESETS:
-        settings = " ".join(f"{key}={show(value)}" for key, value in PRESETS[name]().settings.items())
-        print(f"  {name}: {PRESETS.summary(name)}\n{helptext.entries({'': settings}, indent=4)}")
+    if not values.only:
+        print(f"To see one part, add --only={'|'.join(_PARTS)}.")

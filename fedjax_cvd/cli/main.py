@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from absl import flags
 
 import fedjax_cvd
+from fedjax_cvd import plugins
 from fedjax_cvd.cli import helptext
 from fedjax_cvd.errors import UserError, unknown
 
@@ -38,8 +39,8 @@ def main() -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(141)
-    except KeyboardInterrupt:
-        print("Interrupted. The same command carries on from what was saved.", file=sys.stderr, flush=True)
+    except KeyboardInterrupt as advice:
+        print(f"\nInterrupted. {advice}".rstrip(), file=sys.stderr, flush=True)
         os._exit(130)  # A device may still be at work, and an orderly exit would wait for it.
     gc.freeze()  # Spares the interpreter half a second of collecting what it is about to drop.
     sys.exit(status)
@@ -48,35 +49,66 @@ def main() -> None:
 def execute(argv: Sequence[str]) -> int:
     """Runs one command, and gives its exit status."""
     try:
-        if not argv or argv[0] in ("help", "--help", "-h"):
-            print(helptext.overview(_COMMANDS))
-        elif argv[0] == "--version":
-            print(fedjax_cvd.__version__)
-        else:
-            _dispatch(argv[0], argv[1:])
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _dispatch(*argv)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if (message := _explained(error)) is None:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
         return 2
     return 0
 
 
-def _dispatch(name: str, argv: Sequence[str]) -> None:
-    if name not in _COMMANDS:
+def _explained(error: Exception) -> str | None:
+    """`None` for a fault of ours, which keeps its traceback."""
+    if isinstance(error, UserError):
+        return str(error)
+    if theirs := plugins.explained(error):
+        return theirs
+    if isinstance(error, OSError) and error.strerror:
+        reason = "it is a file, not a folder" if isinstance(error, FileExistsError) else error.strerror
+        return f"{error.filename or 'A file'} cannot be used ({reason}). Mend that, or give another path."
+    return None
+
+
+def _dispatch(name: str = "help", *argv: str) -> None:
+    if name == "--version":
+        print(fedjax_cvd.__version__)
+    elif name == "help" and argv:
+        _dispatch(argv[0], "--help")
+    elif name == "help" or helptext.is_wanted([name]):
+        print(helptext.overview(_COMMANDS))
+    elif name in _COMMANDS:
+        _run(name, list(argv))
+    else:
         raise unknown("command", name, _COMMANDS)
+
+
+def _run(name: str, argv: list[str]) -> None:
     command, values = importlib.import_module(f"{__package__}.{name}"), flags.FlagValues()
+    see_help = f"See `fedjax-cvd {name} --help`."
     try:
-        argv = values.read_flags_from_files(list(argv), force_gnu=True)
+        argv = values.read_flags_from_files(argv, force_gnu=True)
         command.define(values, argv)
-        if {"--help", "-h", "--helpfull"} & set(argv):
+        if helptext.is_wanted(argv):
             print(helptext.command(inspect.getdoc(command) or "", values))
             return
         stray = values([name, *argv])[1:]
     except flags.UnrecognizedFlagError as error:
-        nearest = difflib.get_close_matches(error.flagname.replace("-", "_"), list(values), n=1)
-        hint = f"Did you mean --{nearest[0]}?" if nearest else f"See `fedjax-cvd {name} --help`."
+        nearest = difflib.get_close_matches(error.flagname.lower().replace("-", "_"), list(values), n=1)
+        hint = f"Did you mean --{nearest[0]}?" if nearest else see_help
         raise UserError(f"{name} has no flag --{error.flagname} here. {hint}") from None
-    except (flags.Error, UnicodeDecodeError) as error:
-        raise UserError(f"{error}. See `fedjax-cvd {name} --help`.") from None
+    except (flags.CantOpenFlagFileError, UnicodeDecodeError) as error:
+        reason = error.__context__ or "it is not UTF-8 text"
+        raise UserError(
+            f"--flagfile cannot be read ({reason}). Give a text file with a flag a line."
+        ) from None
+    except flags.Error as error:
+        raise UserError(f"{error}. {see_help}") from None
     if stray:
-        raise UserError(f"{stray[0]!r} belongs to no flag. Write --NAME=VALUE, with no space after a comma.")
+        raise UserError(
+            f"{stray[0]!r} belongs to no flag. Write --NAME=VALUE, with no space after a comma, and put a "
+            f"value that has spaces in quotes. {see_help}"
+        )
     command.run(values)

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from absl import flags
 
 from fedjax_cvd.cli import common
-from fedjax_cvd.errors import UserError
 
 
 def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
     common.text(values, "workdir", "a sweep's work directory")
-    common.text(values, "run", "a name from the work directory's runs.csv")
+    common.text(values, "run", "a run's name, from the report's Settings or from runs.csv")
     common.text(values, "input", "a file or folder of the kind that was prepared, or a prepared federation")
     common.text(
         values, "out", "a CSV file for the probabilities or, for segmentation, a new folder for the masks"
@@ -29,8 +28,5 @@ def run(values: flags.FlagValues) -> None:
     common.load_plugins(values)
     from fedjax_cvd.sweep.prediction import predict
 
-    try:
-        names, _ = predict(**common.given(values, "plugin"))
-    except OSError as error:
-        raise UserError(f"{error.filename or values.out}: {error.strerror or error}.") from error
+    names, _ = predict(**common.given(values, "plugin"))
     print(f"Wrote {len(names):,} prediction{'s' * (len(names) != 1)} to {values.out}")

@@ -1,18 +1,16 @@
 """Reads raw files, as they were downloaded or saved, and writes a prepared federation.
-
-  fedjax-cvd prepare --dataset=fed-ecg --source=ptb-xl=raw/ptb-xl --source=sph=raw/sph --out=prepared/ecg
-  fedjax-cvd prepare --dataset=table --source=mine.xlsx --label=died --site_column=site --out=prepared/mine
-
 Each data kind has more flags, which --help shows once --dataset is given.
+
+fedjax-cvd prepare --dataset=table --source=mine.xlsx --label=died --site_column=site --out=prepared/mine
+fedjax-cvd prepare --dataset=fed-ecg --source=ptb-xl=raw/ptb-xl --source=sph=raw/sph --out=prepared/ecg
 """
 
 from collections.abc import Sequence
 
 from absl import flags
 
-from fedjax_cvd.cli import common, inspect
+from fedjax_cvd.cli import common, helptext, inspect
 from fedjax_cvd.data.kinds import READERS, SIMULATED, prepare
-from fedjax_cvd.errors import UserError
 from fedjax_cvd.settings import settings_of
 
 
@@ -23,18 +21,12 @@ def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
     common.text(values, "out", "a new folder for the prepared federation")
     if values.dataset:
         common.define_settings(values, settings_of(READERS[values.dataset]))
-    elif not {"--help", "-h", "--helpfull"} & set(argv):
+    elif not helptext.is_wanted(argv):
         common.require(values, "dataset")
 
 
 def run(values: flags.FlagValues) -> None:
     common.require(values, "dataset", *["source"] * (values.dataset not in SIMULATED), "out")
-    try:
-        federation = prepare(
-            values.dataset, values.source, values.out, **common.given(values, "dataset", "source", "out")
-        )
-    except OSError as error:
-        raise UserError(
-            f"{error.filename or values.out}: {error.strerror or error}. Nothing was prepared."
-        ) from error
+    settings = common.given(values, "dataset", "source", "out")
+    federation = prepare(values.dataset, values.source, values.out, **settings)
     print(f"{inspect.described(federation.summary())}\n\nPrepared in {values.out}")

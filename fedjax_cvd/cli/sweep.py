@@ -1,8 +1,8 @@
 """Trains a grid of runs. A comma in a value makes an axis, and the same command again resumes.
 
-  fedjax-cvd sweep --preset=demo --workdir=runs/demo
-  fedjax-cvd sweep --data=prepared/ecg --algorithm=fedavg,fedprox --lr=0.1,1 --seeds=1-5 \\
-      --set=fedprox.mu=0.01,0.1 --workdir=runs/ecg
+fedjax-cvd sweep --preset=demo --workdir=runs/demo
+fedjax-cvd sweep --data=prepared/ecg --algorithm=fedavg,fedprox --lr=0.1,1 --seeds=1-5 \\
+    --set=fedprox.mu=0.01,0.1 --workdir=runs/ecg
 """
 
 from collections.abc import Sequence
@@ -61,10 +61,13 @@ def run(values: flags.FlagValues) -> None:
     common.load_plugins(values)
     if dry:
         print(sweeps.plan_sweep(**settings))
-    else:
+        return
+    try:
         sweeps.run_sweep(
             workdir=values.workdir, time_limit=values.time_limit, quiet=bool(values.quiet), **settings
         )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("The same command carries on from what was saved.") from None
 
 
 def _assignment(text: str) -> tuple[str, str]:

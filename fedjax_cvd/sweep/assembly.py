@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
+from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS, checks
 from fedjax_cvd.algos.baselines import public_pretraining
 from fedjax_cvd.algos.contract import Algorithm, Stage, traits_of
 from fedjax_cvd.algos.personal import personalised
@@ -72,8 +72,10 @@ def phases_of(
             optimizer=optimizer, **{name: numbers[name] for name in TRACED if name in numbers}
         )
         algorithm = ALGORITHMS[config.algorithm](trainer, **config.owned(config.algorithm, numbers))
-        if not isinstance(algorithm, Algorithm):
-            raise UserError(f"The function registered as {config.algorithm} must return an Algorithm.")
+        if not ALGORITHMS.is_built_in(config.algorithm):
+            algorithm = checks.checked(algorithm, config.algorithm)
+        if not OPTIMIZERS.is_built_in(options.optimizer):
+            checks.check_optimizer(optimizer(trainer.lr, trainer.weight_decay), options.optimizer)
         found = [Stage("main", personalised(algorithm, trainer, options.fine_tune), options.rounds)]
         while before := found[0].algorithm.before:
             found.insert(0, before)
@@ -114,11 +116,11 @@ def _trainer(
         for shape in ([(width,) for width in description.views] if description.views else [input_shape])
     ]
     widest = max(networks, key=lambda net: net.input_shape)
-    shape, axes = widest.output_shape, len(input_shape) if config.task == "segmentation" else 1
-    if isinstance(shape, Codes) != bool(description.views) or not (description.views or len(shape) == axes):
+    shape, wanted = widest.output_shape, (*input_shape[:-1] * (config.task == "segmentation"), task.logits)
+    if not (isinstance(shape, Codes) if description.views else shape == wanted):
         raise UserError(
-            f"The model {options.model} does not suit this data: its outputs have shape "
-            f"{shape}, and the task is {config.task}. Choose another."
+            f"The model {options.model} does not suit this data: one example's output has shape {shape}, "
+            f"and a {config.task} task needs {'codes' if description.views else wanted}. Choose another."
         )
     return Trainer(
         network=widest,

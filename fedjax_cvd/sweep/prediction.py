@@ -163,8 +163,8 @@ def _check_free(out: Path, masks: bool, header: list[str]) -> None:
     """Only earlier predictions of the same labels may be replaced."""
     if masks and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"--out={out} holds other files. Give a new or empty folder for the masks.")
-    if not masks and out.is_dir():
-        raise UserError(f"--out={out} is a folder. Give the name of a CSV file.")
+    if not masks and (out.is_dir() or out.suffix.lower() in (".xls", ".xlsx")):
+        raise UserError(f"--out={out} is a {'folder' if out.is_dir() else 'workbook'}. Name a CSV file.")
     if not masks and out.exists():
         with out.open(encoding="utf-8", errors="replace", newline="") as file:
             first = next(csv.reader([file.readline(100_000).replace("\0", "")]), [])

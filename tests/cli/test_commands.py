@@ -1,9 +1,9 @@
 import json
-import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,9 @@ import pytest
 import fedjax_cvd as fc
 from fedjax_cvd.algos import ALGORITHMS
 from fedjax_cvd.cli.main import execute
+from fedjax_cvd.errors import import_extra
 from fedjax_cvd.models import MODELS
 from tests.sweep import toy
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -32,10 +31,6 @@ def run(capsys, tmp_path, monkeypatch):
         return status, output.err if status else output.out
 
     return run
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_from_a_spreadsheet_to_predictions(run):
@@ -60,25 +55,6 @@ def test_from_a_spreadsheet_to_predictions(run):
     assert ((pd.read_csv("out.csv")["yes"] > 0.5) == (table.dose > 0)).mean() > 0.9
 
 
-def test_the_plugin_example_runs(run):
-    Path("mine.py").write_text(blocks("extending.md", "python")[0])
-    command = blocks("extending.md", "sh")[0].replace("\\\n", "").removeprefix("fedjax-cvd")
-    assert run(command)[0] == 0
-    results = fc.load_results("runs/median")
-    assert list(results.runs.algorithm) == ["fedavg", "fedmedian", "fedmedian"]
-    losses = results.metrics.query("site == 'GLOBAL' and split == 'train' and metric == 'loss'")
-    by_round = losses.pivot(index="round", columns="run", values="value")
-    assert (by_round.loc[20] < 0.8 * by_round.loc[1]).all()
-    assert by_round.loc[20].nunique() == 3
-    assert "fedmedian.pull" in run("list --plugin=mine.py")[1]
-
-
-def test_the_notebook_example_runs(run):
-    names = {}
-    exec(blocks("sweeps.md", "python")[0], names)
-    assert names["probabilities"].shape == (3, 2)
-
-
 def test_a_dry_run_writes_nothing(run):
     status, output = run(
         "sweep --data=prepared/mine --algorithm=fedavg,fedprox --lr=1,2 --dry_run --workdir=w"
@@ -96,6 +72,9 @@ def test_a_dry_run_writes_nothing(run):
         ("prepare --help", "--dataset"),
         ("prepare --dataset=fed-ecg --help", "--sampling_rate"),
         ("inspect --data=prepared/mine", "simulated"),
+        ("help report", "--holm"),
+        ("sweep --dry_run --data=prepared/mine --fine_tune=true,false", "runs: 2\n"),
+        ("sweep --dry_run --data=prepared/mine --fine_tune --nodrift", "runs: 1\n"),
     ],
 )
 def test_information(run, command, expected):
@@ -128,11 +107,55 @@ def test_information(run, command, expected):
         ("prepare --source=x --out=p", "--dataset is missing"),
         ("prepare --dataset=table --source=x --out=p --sampling_rate=1", "no flag --sampling_rate"),
         ("report --workdir=nowhere", "does not exist"),
+        ("report --workdir=prepared/mine", "not a work directory, but a prepared federation"),
+        ("predict --workdir=w --input=x", "--out is missing"),
+        ("list --only=algorithm", "Did you mean 'algorithms'"),
+        ("sweep --flagfile=prepared/mine/inputs.npy", "--flagfile cannot be read (it is not UTF-8"),
     ],
 )
 def test_a_mistake_gets_one_message_and_status_2(run, command, message):
     status, output = run(command)
     assert (status, message in output, Path("w").exists()) == (2, True, False), output
+
+
+@pytest.mark.parametrize("name", ["prepare", "inspect", "sweep", "report", "predict", "list"])
+def test_help_has_an_example(run, name):
+    assert f"For example:\n  fedjax-cvd {name} --" in run(f"{name} --help")[1]
+
+
+def test_one_part_is_listed_alone(run):
+    output = run("list --only=optimizers")[1]
+    assert "--set=adam." in output and "fedavg" not in output
+
+
+@pytest.mark.parametrize(
+    "command, home, advice",
+    [
+        ("sweep --workdir=w", "studies.sweeps.run_sweep", "The same command carries on from what was saved."),
+        ("sweep --dry_run", "studies.sweeps.plan_sweep", ""),
+        ("predict --workdir=w --run=r --input=i --out=o", "sweep.prediction.predict", ""),
+    ],
+)
+def test_only_a_sweep_that_saves_offers_to_carry_on(run, monkeypatch, command, home, advice):
+    monkeypatch.setattr(f"fedjax_cvd.{home}", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt) as caught:
+        run(command)
+    assert str(caught.value) == advice
+
+
+def test_a_refused_write_gets_a_message_and_a_fault_of_ours_its_traceback(run, monkeypatch):
+    errors = [PermissionError(13, "Permission denied", "o.csv"), KeyError("ours")]
+    monkeypatch.setattr("fedjax_cvd.sweep.prediction.predict", mock.Mock(side_effect=errors))
+    command = "predict --workdir=w --run=r --input=i --out=o.csv"
+    assert run(command)[1].startswith("Error: o.csv cannot be used (Permission denied).")
+    with pytest.raises(KeyError):
+        run(command)
+
+
+def test_a_missing_extra_names_its_packages():
+    with pytest.raises(fc.UserError, match=r"Run: pip install [^\n]*pydicom[^\n]*\n.*'\.\[ct\]'") as caught:
+        import_extra("no_such_module", "ct")
+    assert "safetensors" not in str(caught.value)
 
 
 def test_the_module_is_the_command():

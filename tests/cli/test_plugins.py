@@ -1,0 +1,67 @@
+"""The slips that people make in a plug-in."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
+from fedjax_cvd.cli.main import execute
+from fedjax_cvd.models import MODELS
+from tests.sweep import toy
+
+PLUGIN = """
+import flax.linen as nn, optax, fedjax_cvd as fc
+
+@fc.register_algorithm("mine")
+def mine(trainer, *, pull: float = 0.1):
+    def client_update(model, state, client, key):
+        fit = trainer.train(model, client, key)
+        return fit.model, state, fit
+    return fc.Algorithm(client_update=client_update)
+
+@fc.register_model("mine-net")
+def net(input_shape, outputs):
+    return nn.Dense(outputs)
+
+@fc.register_optimizer("mine-step")
+def step(lr, weight_decay):
+    return optax.sgd(lr)
+"""
+SLIPS = [
+    ("state, fit\n", "state\n", "client_update of mine must return message, state, fit"),
+    ("state, fit\n", "fit, state\n", "must return message, state, fit"),
+    ("state, fit\n", "model, fit\n", "a state like the one from init_client"),
+    ("model, state, client", "model, client", "a function of (received, state, client, key)"),
+    (
+        "=client_update)",
+        "=client_update, server_update=lambda s, m, r: m.params)",
+        "Model of 2 arrays, and not",
+    ),
+    (
+        "=client_update)",
+        "=client_update, aggregator=fc.aggregators.stacked)",
+        "had shape (1,), and now has (3, 1)",
+    ),
+    ("return fc.Algorithm", "fc.Algorithm", "must return an Algorithm"),
+    ("fit.model", "fit.modle", "line 8, in client_update"),
+    ("fit = trainer", "if pull: fit = trainer", "Use jnp.where"),
+    ("Dense(outputs)", "Dense(7)", "has shape (7,), and a binary task needs (1,)"),
+    ("optax.sgd(lr)", "optax.sgd", "such as optax.sgd(lr)"),
+    ("optax, ", "optaz, ", "No module named 'optaz'"),
+    ("def step(", "def step((", "SyntaxError"),
+]
+
+
+@pytest.mark.parametrize("right, wrong, message", SLIPS)
+def test_a_slip_gets_a_short_message(tmp_path, monkeypatch, capsys, right, wrong, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for registry in (ALGORITHMS, MODELS, OPTIMIZERS):
+        monkeypatch.setattr(registry, "_added", {})
+    toy.federation().save("data")
+    Path("mine.py").write_text(PLUGIN.replace(right, wrong))
+    command = "sweep --plugin=mine.py --algorithm=mine --model=mine-net --optimizer=mine-step --data=data"
+    assert execute([*command.split(), "--workdir=w", "--quiet"]) == 2
+    said = capsys.readouterr().err
+    assert message in said and len(said.splitlines()) < 8, said

@@ -78,7 +78,8 @@ def checked(content: Any, form: Mapping[Any, Any], path: Path) -> Any:
 
 
 def _misfits(value: Any, form: Any, place: str) -> Iterator[str]:
-    if not isinstance(value, type(form) if isinstance(form, dict | list) else form):
+    kind: Any = type(form) if isinstance(form, dict | list) else form
+    if not isinstance(value, kind):
         yield place
     elif isinstance(form, list):
         for item in value:

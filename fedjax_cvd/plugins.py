@@ -4,17 +4,30 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from fedjax_cvd.algos import ALGORITHMS, OPTIMIZERS
 from fedjax_cvd.errors import UserError
 from fedjax_cvd.models import MODELS
+from fedjax_cvd.registry import F, Registry, taking
 
-register_algorithm = ALGORITHMS.register
-register_model = MODELS.register
-register_optimizer = OPTIMIZERS.register
 _LOADED: set[str] = set()
 """The files of the plug-ins, and the folders of those that are packages."""
+
+
+def _registrar(registry: Registry, *arguments: str) -> Callable[[str], Callable[[F], F]]:
+    def register(name: str) -> Callable[[F], F]:
+        """A decorator that adds a factory of your own under this name."""
+        add = registry.register(name)
+        return lambda factory: add(taking(factory, f"The {registry.what} {name}", *arguments))
+
+    return register
+
+
+register_algorithm = _registrar(ALGORITHMS, "trainer")
+register_model = _registrar(MODELS, "input_shape", "outputs")
+register_optimizer = _registrar(OPTIMIZERS, "lr", "weight_decay")
 
 
 def load(plugin: str) -> None:

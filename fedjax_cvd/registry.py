@@ -52,3 +52,14 @@ class Registry:
     def summary(self, name: str) -> str:
         """The first line of the function's docstring."""
         return (inspect.getdoc(self[name]) or "").partition("\n")[0]
+
+
+def taking(function: F, name: str, *arguments: str) -> F:
+    """A user's function, if it can be called with just these arguments."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        raise UserError(
+            f"{name} must be a function of ({', '.join(arguments)}). Any other parameter needs a default."
+        ) from None
+    return function

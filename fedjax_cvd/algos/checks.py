@@ -1,8 +1,6 @@
 """What a user's own functions return, checked while they are traced, so that a slip gets one message."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +10,7 @@ import optax
 from fedjax_cvd.algos.contract import Algorithm, Exchange
 from fedjax_cvd.algos.trainer import Fit
 from fedjax_cvd.errors import UserError
+from fedjax_cvd.registry import taking
 
 
 def checked(algorithm: Any, name: str) -> Algorithm:
@@ -28,8 +27,8 @@ def check_optimizer(optimizer: Any, name: str) -> None:
 
 def _guarded(exchange: Exchange, name: str) -> Exchange:
     on_client, on_server = f"client_update of {name}", f"server_update of {name}"
-    _check_takes(exchange.client_update, on_client, "received", "state", "client", "key")
-    _check_takes(exchange.server_update, on_server, "server", "aggregated", "round")
+    taking(exchange.client_update, on_client, "received", "state", "client", "key")
+    taking(exchange.server_update, on_server, "server", "aggregated", "round")
 
     def client_update(received: Any, state: Any, client: Any, key: jax.Array) -> Any:
         result = exchange.client_update(received, state, client, key)
@@ -48,15 +47,8 @@ def _guarded(exchange: Exchange, name: str) -> Exchange:
     return exchange._replace(client_update=client_update, server_update=server_update)
 
 
-def _check_takes(function: Callable[..., Any], name: str, *arguments: str) -> None:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError:
-        raise UserError(f"{name} must be a function of ({', '.join(arguments)}).") from None
-
-
 def _check_alike(before: Any, after: Any, rule: str) -> None:
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
         raise UserError(f"{rule}: {_outline(before)}, and not {_outline(after)}.")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         if jnp.shape(old) != jnp.shape(new):

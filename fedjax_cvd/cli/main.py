@@ -1,5 +1,6 @@
 """The `fedjax-cvd` console script."""
 
+import _thread
 import difflib
 import gc
 import importlib
@@ -7,6 +8,7 @@ import inspect
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 
@@ -34,6 +36,7 @@ def main() -> None:
     handler.setFormatter(logging.Formatter("Warning: %(message)s"))
     logging.getLogger(fedjax_cvd.__name__).addHandler(handler)
     logging.getLogger(fedjax_cvd.__name__).propagate = False
+    sys.unraisablehook = _on_unraisable
     try:
         status = execute(sys.argv[1:])
         sys.stdout.flush()
@@ -46,6 +49,14 @@ def main() -> None:
     sys.exit(status)
 
 
+def _on_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a callback, such as JAX's for the garbage collector."""
+    if event.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(event)
+
+
 def execute(argv: Sequence[str]) -> int:
     """Runs one command, and gives its exit status."""
     try:
@@ -53,6 +64,8 @@ def execute(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         raise
     except Exception as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # A library that is being imported may wrap it.
+            raise error.__cause__ from None
         if (message := _explained(error)) is None:
             raise
         print(f"Error: {message}", file=sys.stderr)

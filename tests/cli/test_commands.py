@@ -143,6 +143,28 @@ def test_only_a_sweep_that_saves_offers_to_carry_on(run, monkeypatch, command, h
     assert str(caught.value) == advice
 
 
+def test_a_ctrl_c_that_lands_in_a_callback_is_not_lost():
+    script = """
+import time, weakref
+from fedjax_cvd.cli import main
+
+def interrupt(reference):
+    raise KeyboardInterrupt
+
+def execute(argv):
+    held = set()
+    reference = weakref.ref(held, interrupt)
+    del held
+    for _ in range(2000):
+        time.sleep(0.01)
+
+main.execute = execute
+main.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "\nInterrupted.\n")
+
+
 def test_a_refused_write_gets_a_message_and_a_fault_of_ours_its_traceback(run, monkeypatch):
     errors = [PermissionError(13, "Permission denied", "o.csv"), KeyError("ours")]
     monkeypatch.setattr("fedjax_cvd.sweep.prediction.predict", mock.Mock(side_effect=errors))

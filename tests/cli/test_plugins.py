@@ -43,6 +43,7 @@ SLIPS = [
         "=client_update, aggregator=fc.aggregators.stacked)",
         "had shape (1,), and now has (3, 1)",
     ),
+    ("step(lr, weight_decay)", "step(lr)", "a function of (lr, weight_decay)"),
     ("return fc.Algorithm", "fc.Algorithm", "must return an Algorithm"),
     ("fit.model", "fit.modle", "line 8, in client_update"),
     ("fit = trainer", "if pull: fit = trainer", "Use jnp.where"),

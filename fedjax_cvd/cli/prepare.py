@@ -6,6 +6,7 @@ fedjax-cvd prepare --dataset=fed-ecg --source=ptb-xl=raw/ptb-xl --source=sph=raw
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from absl import flags
 
@@ -18,7 +19,7 @@ def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
     common.text(values, "dataset", f"the kind of data, one of {', '.join(READERS)}")
     values(["prepare", *argv], known_only=True)
     common.repeated(values, "source", "where the files are, as PATH or SITE=PATH")
-    common.text(values, "out", "a new folder for the prepared federation")
+    common.text(values, "out", "a new folder for the prepared federation, or an earlier one to replace")
     if values.dataset:
         common.define_settings(values, settings_of(READERS[values.dataset]))
     elif not helptext.is_wanted(argv):
@@ -28,5 +29,7 @@ def define(values: flags.FlagValues, argv: Sequence[str]) -> None:
 def run(values: flags.FlagValues) -> None:
     common.require(values, "dataset", *["source"] * (values.dataset not in SIMULATED), "out")
     settings = common.given(values, "dataset", "source", "out")
+    replacing = Path(values.out, "manifest.json").expanduser().exists()
     federation = prepare(values.dataset, values.source, values.out, **settings)
-    print(f"{inspect.described(federation.summary())}\n\nPrepared in {values.out}")
+    remark = ", in place of the federation that was there" * replacing
+    print(f"{inspect.described(federation.summary())}\n\nPrepared in {values.out}{remark}")

@@ -56,7 +56,7 @@ def expand(
             ]
     for key in layers[-1]:
         if key not in meaningful:
-            raise _unused(key)
+            raise _unused(key, configs)
         if key not in ("algorithm", "seeds"):
             _warn_if_idle(key, configs)
     distinct: dict[str, Config] = {}
@@ -160,10 +160,12 @@ def _warn_if_idle(key: str, configs: Sequence[Config]) -> None:
         _log.warning("%s has no effect while local_steps is set. Add --local_steps=none.", flag)
 
 
-def _unused(key: str) -> UserError:
+def _unused(key: str, configs: Sequence[Config]) -> UserError:
     owner, _, name = key.rpartition(".")
     owner = owner.rpartition(".")[2]
     if not owner:
+        if meant := next((own for c in configs for own in c.values if own.endswith(f".{key}")), None):
+            return UserError(f"The setting {key!r} needs its owner. Write --set={meant}=VALUES.")
         return unknown("setting", key, ["algorithm", "seeds", *OPTIONS])
     registries = {"algorithm": ALGORITHMS, "task": TASKS, **CHOICES}
     for what, registry in registries.items():

@@ -64,14 +64,11 @@ class Job:
 
     def __str__(self) -> str:
         layout, config, runs = self.layout, self.group.config, len(self.group.runs)
+        client_loops = math.ceil(self.problem.footprint.cohort / layout.client_devices / layout.client_width)
         return (
-            f"{config.algorithm}, {config.options.model}: {runs} runs in chunks of {layout.runs} "
-            f"({_ways(layout.run_devices, layout.run_loops, layout.run_width)}); clients "
-            + _ways(
-                layout.client_devices,
-                math.ceil(self.problem.footprint.cohort / layout.client_devices / layout.client_width),
-                layout.client_width,
-            )
+            f"{config.algorithm}, {config.options.model}: {runs} run{'s' * (runs > 1)} "
+            f"in chunks of {layout.runs} ({_ways(layout.run_devices, layout.run_loops, layout.run_width)}); "
+            f"clients {_ways(layout.client_devices, client_loops, layout.client_width)}"
             + "; data streams from the host" * layout.streamed
             + "; client states stay on the host" * bool(layout.resident_clients)
         )

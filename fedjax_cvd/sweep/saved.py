@@ -20,7 +20,7 @@ from fedjax_cvd.errors import UserError, unknown
 from fedjax_cvd.models.network import Model, Tree
 from fedjax_cvd.sweep import checkpoints, hardware, workdir
 from fedjax_cvd.sweep.assembly import Population, phases_of
-from fedjax_cvd.sweep.config import CHOICES, Config, RunConfig, declarations
+from fedjax_cvd.sweep.config import CHOICES, Config, RunConfig, declarations, run_name
 from fedjax_cvd.sweep.groups import group_runs
 from fedjax_cvd.sweep.options import OPTIONS
 
@@ -42,6 +42,11 @@ class SavedRun:
         )
         self.input_shape = tuple(self._manifest["data"]["input_shape"])
         self.run = _run_config(tables[folder], run, self.description.task)
+        if run_name(self.run.config.name, self.run.seed, self.description.simulated) != run:
+            raise UserError(
+                f"The settings of {run} in {folder / 'runs.csv'} are not those that it was trained with. "
+                "Restore that file or, if a --plugin's settings or defaults have changed, the plug-in."
+            )
         standings, members = workdir.read_progress(folder)
         self._standing = standing = standings.get(run, workdir.Standing())
         if standing.checkpoint is None or standing.stage != "main":

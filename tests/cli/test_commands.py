@@ -55,6 +55,19 @@ def test_from_a_spreadsheet_to_predictions(run):
     assert ((pd.read_csv("out.csv")["yes"] > 0.5) == (table.dose > 0)).mean() > 0.9
 
 
+def test_predict_refuses_settings_that_were_edited(run):
+    name = toy.sweep("w", lr=0.25).runs["run"][0]
+    Path("w/runs.csv").write_bytes(Path("w/runs.csv").read_bytes().replace(b",0.25,", b",0.5,"))
+    status, message = run(f"predict --workdir=w --run={name} --input=prepared/mine --out=risks.csv")
+    assert (status, "not those that it was trained with" in message) == (2, True)
+
+
+def test_prepare_says_when_it_replaces_a_federation(run):
+    Path("all.csv").write_text("dose,died\n" + "".join(f"{n / 7},{n % 2}\n" for n in range(40)))
+    command = "prepare --dataset=table --source=all.csv --label=died --out=p"
+    assert ["in place of" in run(command)[1] for _ in range(2)] == [False, True]
+
+
 def test_a_dry_run_writes_nothing(run):
     status, output = run(
         "sweep --data=prepared/mine --algorithm=fedavg,fedprox --lr=1,2 --dry_run --workdir=w"

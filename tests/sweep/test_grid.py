@@ -109,6 +109,7 @@ def test_a_runs_name_depends_on_its_own_settings_alone():
         ({"seeds": -1}, "at least 0"),
         ({"fedprox.mu": 1}, "no such run has fedprox"),
         ({"algorithm": "fedprox", "fedprox.nu": 1}, "Choose from: mu,"),
+        ({"algorithm": "fedprox", "mu": 1}, "--set=fedprox.mu="),
         ({"fedproxx.mu": 1}, "Did you mean 'fedprox'"),
         ({"algorithm": "fedpsl"}, "a method for segmentation"),
         ({"seeds": "0-99999", "lr": "1,2,3"}, "more than 200,000 runs"),

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import io
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -80,6 +81,11 @@ def _open(tfds: Any, path: Path) -> Mapping[str, Any]:
     if not (path / "dataset_info.json").is_file():
         if path.exists() or not _NAME.fullmatch(path.as_posix()):
             raise FileNotFoundError("it has no dataset_info.json")
+        logging.getLogger(__name__).warning(
+            "There is no folder %s, so TFDS is asked for a set of that name. It downloads one that it does "
+            "not hold, and without a network gives up only after some minutes.",
+            path,
+        )
         return tfds.data_source(path.as_posix())
     info, folder = files.read_json(path / "dataset_info.json"), path.absolute()
     name = "/".join(filter(None, [info["name"], info.get("configName")]))

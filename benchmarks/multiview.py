@@ -20,6 +20,7 @@ _SETTINGS = {
     "hfmvc.pretrain_epochs": 0,
     "clustering.starts": 1,
 }
+_QUICK = {"local_epochs": 1, "autoencoder.width": 16, "autoencoder.latent": 32, "autoencoder.features": 16}
 
 
 def main() -> None:
@@ -34,7 +35,7 @@ def main() -> None:
         processes.call(
             "data.real", {"dataset": "multiview", "source": source, "options": {}, "sites": (), "out": data}
         )
-        settings = _SETTINGS | {"data": data} | ({"local_epochs": 1} if flags.quick else {})
+        settings = _SETTINGS | {"data": data} | (_QUICK if flags.quick else {})
         for _ in range(flags.repeats):
             result.ours.append(
                 processes.call("ours_multiview.one_round", {"settings": settings, "out": start}, cache)

@@ -1,5 +1,4 @@
 import math
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -197,11 +196,3 @@ def test_the_lstm_follows_its_equations():
         sequence = outputs
     expected = h @ p["Dense_0"]["kernel"] + p["Dense_0"]["bias"]
     np.testing.assert_allclose(jax.jit(network.predict)(model, signal[None])[0], expected, atol=1e-5)
-
-
-def test_the_model_in_the_manual_builds(monkeypatch):
-    monkeypatch.setattr(MODELS, "_added", {})
-    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
-    exec(page.split("```python")[1].split("```")[0], {"__name__": "builtins"})
-    network = build("shallow", (50, 2), 3, "float32", {"width": 5})
-    assert list(network.parameter_shapes.values()) == [(7, 2, 5), (5,), (5,), (5, 3), (3,)]

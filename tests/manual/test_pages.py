@@ -39,7 +39,8 @@ SHORTER = {  # By work directory. Any other gets SMALLEST.
     "runs/small": f"{SMALLEST} --optimizer=adam",
     "runs/balance": f"{SMALLEST} --balance=gan --public_site=1.1 --set=gan.epochs=1 --set=gan.keep_real=true",
     "runs/hfmvc": HFMVC,
-    "runs/baselines": f"{HFMVC} --algorithm=demvc --set=demvc.pretrain_epochs=10",
+    "runs/baselines": f"{HFMVC} --algorithm=demvc --set=demvc.pretrain_epochs=10 --partition=iid",
+    "runs/search": f"{SMALLEST} --seeds=1,2",
 }
 
 

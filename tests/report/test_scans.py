@@ -1,10 +1,13 @@
 """The feature maps and the generated slices."""
 
+import flax.linen as nn
 import numpy as np
 import pytest
 
 import fedjax_cvd
 from fedjax_cvd.data.ct import phantom
+from fedjax_cvd.models import MODELS
+from fedjax_cvd.models.ct.resnet3d import resnet3d
 from fedjax_cvd.studies.features import spread_by_group
 from tests.report.workdirs import exported
 
@@ -18,16 +21,27 @@ def test_the_spread_is_each_features_deviation_averaged_within_a_sex_and_age():
     assert found["M", ""] == [1, ""] and ("M", "55+") not in found
 
 
+class Hasty(nn.Module):
+    """Only scans that a model gets right are mapped, so this one calls them all the commonest class."""
+
+    trunk: nn.Module
+
+    def __call__(self, x, mask, train):
+        logits = self.trunk(x, mask, train)
+        return logits if train else logits.at[:, 0].add(100)
+
+
 @pytest.mark.slow
-def test_maps_are_of_unseen_scans_and_generated_slices_of_training_ones(tmp_path):
+def test_maps_are_of_unseen_scans_and_generated_slices_of_training_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(MODELS, "_added", {"hasty": lambda *sizes: Hasty(resnet3d(*sizes, width=0.125))})
     data = phantom.simulate(scale=0.03, size=16, slices=4)
     sites, records = data.description.sites, data.records
-    gan = {"gan.epochs": 1, "gan.width": 2, "gan.blocks": 0, "gan.slices": 1, "resnet3d.width": 0.125}
+    gan = {"gan.epochs": 1, "gan.width": 2, "gan.blocks": 0, "gan.slices": 1}
     fedjax_cvd.run_sweep(
         workdir=tmp_path,
         data=data,
         algorithm="central",
-        model="resnet3d",
+        model="hasty",
         rounds=3,
         eval_every=0,
         balance="gan",

@@ -1,6 +1,6 @@
 """Times fedjax_cvd and its peers on the same work, in turns, and checks that they reach the same loss.
 
-    python -m benchmarks.compare --samples=../shared/data
+    python -m benchmarks.compare --samples=samples
 
 All sides get the same records, clients and initial weights. Workload A is our whole command with a cold
 cache, against a peer's time for a few runs without its start-up. The others are training alone, after

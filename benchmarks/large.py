@@ -1,6 +1,6 @@
 """Data beyond memory, ten thousand runs, ten thousand clients, and halving against the full grid.
 
-python -m benchmarks.large --samples=../shared/data
+python -m benchmarks.large --samples=samples
 """
 
 import tempfile

@@ -1,6 +1,6 @@
 """Times a round of HFMVC beside a plain PyTorch loop, from the same models, and checks that the losses agree.
 
-    python -m benchmarks.multiview --samples=../shared/data
+    python -m benchmarks.multiview --samples=samples
 
 The round has both exchanges: local training, averaging, and encoding. Neither side's time has k-means in it.
 """

@@ -1,6 +1,6 @@
 """Times `--execution=auto` against the plans that can be forced, and checks `--memory_gb`.
 
-    python -m benchmarks.plans --samples=../shared/data
+    python -m benchmarks.plans --samples=samples
 
 Speeds are of training alone, on fewer rounds than in `benchmarks.compare`. A forced plan that equals an
 earlier one is not timed again. Memory is the peak of the whole command with a cold cache. Its default limit

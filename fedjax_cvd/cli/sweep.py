@@ -51,7 +51,7 @@ def run(values: flags.FlagValues) -> None:
     dry = values.dry_run or values.estimate
     if not dry:
         common.require(values, "workdir")
-    settings = common.given(values, "workdir", "time_limit", "quiet", "dry_run", "plugin", "set", *_CLUSTER)
+    settings = common.given(values, "workdir", "time_limit", "dry_run", "plugin", "set", *_CLUSTER)
     settings["set"] = dict(map(_assignment, values.set))
     # JAX takes a moment, which --help and a wrong flag need not wait for.
     from fedjax_cvd.studies import sweeps
@@ -63,9 +63,7 @@ def run(values: flags.FlagValues) -> None:
         print(sweeps.plan_sweep(**settings))
         return
     try:
-        sweeps.run_sweep(
-            workdir=values.workdir, time_limit=values.time_limit, quiet=bool(values.quiet), **settings
-        )
+        sweeps.run_sweep(workdir=values.workdir, time_limit=values.time_limit, **settings)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("The same command carries on from what was saved.") from None
 

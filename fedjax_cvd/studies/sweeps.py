@@ -39,6 +39,7 @@ def plan_sweep(
     search: Search = "grid",
     shard: str | None = None,
     estimate: bool = False,
+    quiet: bool = False,
     **settings: Any,
 ) -> Plan:
     """Says what a sweep would do, and trains nothing.
@@ -55,6 +56,7 @@ def plan_sweep(
         search: `halving` stops each algorithm's weaker settings early, by their validation scores.
         shard: `I/N` takes one of N parts of the grid, for independent jobs. I counts from 0 or from 1.
         estimate: Compile the programs and time a few steps of each.
+        quiet: Show no progress.
         **settings: `algorithm`, `seeds` and the shared settings. A list, or text with commas, is an axis.
     """
     chosen = PRESETS[preset]() if preset else Preset({})
@@ -71,10 +73,11 @@ def plan_sweep(
         keep_models and _KEEP_MODELS.parse(keep_models),
         _SEARCH.parse(search),
         _shard(shard),
+        quiet or not hosts.is_writer(),
     )
     if plan.search == "halving":
         halving.check([job.group for job in plan.jobs])
-    return dataclasses.replace(plan, seconds=timing.seconds(plan)) if estimate else plan
+    return dataclasses.replace(plan, seconds=timing.seconds(plan, quiet)) if estimate else plan
 
 
 def run_sweep(
@@ -104,7 +107,7 @@ def run_sweep(
         path /= shard_name(*shard)
     check_usable(path)
     federation = _federation(data, PRESETS[preset]() if preset else Preset({}), sizes_will_do=False)
-    plan = plan_sweep(data=federation, preset=preset, published=published, **settings)
+    plan = plan_sweep(data=federation, preset=preset, published=published, quiet=quiet, **settings)
     driver.train(
         plan, path, {"preset": preset, "published": published}, clock, quiet or not hosts.is_writer()
     )

@@ -9,13 +9,13 @@ import numpy as np
 
 from fedjax_cvd.sweep.chunk import Chunk
 from fedjax_cvd.sweep.compiled import Compiled
-from fedjax_cvd.sweep.plan import Job, Plan
+from fedjax_cvd.sweep.plan import Job, Plan, shown
 
 _BATCHES = 2
 
 
-def seconds(plan: Plan) -> float:
-    return sum(map(_job_seconds, plan.jobs))
+def seconds(plan: Plan, quiet: bool) -> float:
+    return sum(map(_job_seconds, shown("Timing", plan.jobs, quiet)))
 
 
 def _job_seconds(job: Job) -> float:

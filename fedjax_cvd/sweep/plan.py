@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeVar
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from fedjax_cvd import results
 from fedjax_cvd.data.description import titled
@@ -18,6 +19,7 @@ from fedjax_cvd.sweep.config import RunConfig
 from fedjax_cvd.sweep.groups import Group, group_runs
 from fedjax_cvd.sweep.hardware import GB, Hardware
 
+T = TypeVar("T")
 KeepModels = Literal["best", "all", "none"]
 Search = Literal["grid", "halving"]
 _SMALL_ENOUGH_TO_KEEP = 1 * GB
@@ -145,6 +147,7 @@ def make_plan(
     keep_models: KeepModels | None,
     search: Search,
     shard: tuple[int, int] | None,
+    quiet: bool,
 ) -> Plan:
     """`shard` is `(I, N)`, with I from 1: every Nth run, so that each job has some of every algorithm."""
     grid = whole_grid[shard[0] - 1 :: shard[1]] if shard else whole_grid
@@ -157,7 +160,7 @@ def make_plan(
         raise UserError(f"This grid cannot be cut into {shard[1]} shards: {reason}.")
     jobs = []
     activations: dict[str, int] = {}
-    for group in group_runs(federation, grid):
+    for group in shown("Planning", group_runs(federation, grid), quiet):
         for config in dict.fromkeys(run.config for run in group.runs):
             group.phases[-1].recipe.build(config.numbers)  # Lets the algorithm refuse or warn of a value.
         data = _copies(federation.arrays["inputs"], hardware) * footprint.size(group.data)
@@ -167,6 +170,11 @@ def make_plan(
         jobs.append(Job(group, problem, planner.choose(problem)))
     name = results.shard_name(*shard) if shard else None
     return Plan(federation, whole_grid, grid, jobs, hardware, keep_models, search, name)
+
+
+def shown(activity: str, items: Sequence[T], quiet: bool) -> Iterable[T]:
+    """The items, with a bar that appears if working through them takes a while."""
+    return tqdm(items, activity, unit="program", delay=2, leave=False, disable=quiet)
 
 
 def duration(seconds: float) -> str:

@@ -16,12 +16,12 @@ _STAGES = ("pretrain", "main")
 
 def write(results: Results, federation: Federation) -> None:
     """Writes `clusters/RUN.csv` for every finished run, and `maps.npz` for a few."""
-    sweep = Sweep(results)
+    sweep, seeds = Sweep(results), results.runs["seed"].unique()
     groups = {
         run_name(config, seed, federation.description.simulated): job["clients"]
         for job in results.manifest["plan"]
         for config in job["configs"]
-        for seed in results.runs["seed"].unique()
+        for seed in seeds
     }
     done, mapped = sweep.runs[sweep.runs["status"] == "done"], []
     # The first run of each experiment, since the best could only be told by the labels.

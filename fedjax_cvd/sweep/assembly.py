@@ -23,6 +23,9 @@ from fedjax_cvd.sweep.options import DEALT, TRACED
 from fedjax_cvd.tasks import TASKS
 from fedjax_cvd.tasks.augmentation import flip_and_crop
 
+_DEALT_BY = {name: tuple(settings_of(method)) for name, method in balancing.METHODS.items()}
+"""Each balance's settings that decide its rows."""
+
 
 class Population(NamedTuple):
     """What a program knows of its clients. `batches` is each one's per epoch, if that is the same for all."""
@@ -43,7 +46,6 @@ class Phase:
 
 def dealing_of(run: RunConfig) -> Dealing:
     options = run.config.options
-    for_dealing = settings_of(balancing.METHODS[options.balance])
     return Dealing(
         seed=run.seed,
         partition=options.partition,
@@ -53,7 +55,9 @@ def dealing_of(run: RunConfig) -> Dealing:
         split=options.split,
         scaling=None if options.scaling == "auto" else options.scaling,
         balance=options.balance,
-        balance_options=tuple((name, run.config.owned(options.balance)[name]) for name in for_dealing),
+        balance_options=tuple(
+            (name, run.config.values[f"{options.balance}.{name}"]) for name in _DEALT_BY[options.balance]
+        ),
         **{name: getattr(options, name) for name in DEALT},
     ).simplest()
 

@@ -98,7 +98,7 @@ def _axes(
         key, given = _given(layers, f"{algorithm}.{name}", name)
         if key is None:
             return [setting.default]
-        flag = f"--set={key}" if "." in key else f"--{key}"
+        flag = _flag(key)
         if name in CHOICES:
             return _names(given, flag)
         found = [setting.parse(item, flag) for item in ([given] if setting.listed else _items(given, flag))]
@@ -121,6 +121,10 @@ def _axes(
 def _given(layers: Sequence[Layer], *keys: str) -> tuple[str | None, Any]:
     found = ((key, layer[key]) for layer in reversed(layers) for key in keys if key in layer)
     return next(found, (None, None))
+
+
+def _flag(key: str) -> str:
+    return f"--set={key}" if "." in key else f"--{key}"
 
 
 def _items(given: Any, flag: str) -> list[Any]:
@@ -152,7 +156,7 @@ def _warn_if_idle(key: str, configs: Sequence[Config]) -> None:
     name = rest if rest in OPTIONS or "." in rest else key
     reached = [config for config in configs if name == key or config.algorithm == owner]
     having = [config for config in reached if name in config.values]
-    flag = f"--set={key}" if "." in key else f"--{key}"
+    flag = _flag(key)
     if not having:
         algorithms = " or ".join(dict.fromkeys(config.algorithm for config in reached))
         _log.warning("%s has no effect, since it means nothing to %s.", flag, algorithms)

@@ -26,6 +26,7 @@ from fedjax_cvd.mutations import Mutation, is_changed, mutations_by, nested
 Part = str | types.CodeType
 
 _NEVER_A_USERS = ("fedjax_cvd", "jax", "flax", "optax")
+_ANNOTATIONS = ("__annotate__", "__annotate_func__")  # The function that Python 3.14 makes of a class's.
 
 
 def parts_of(factory: Callable[..., Any]) -> list[Part]:
@@ -108,7 +109,8 @@ class _Search:
         self.seen[id(kind)] = kind
         yield from self._each(*kind.__bases__, *self._settled(vars(kind)))
         for name, member in vars(kind).items():
-            if name.startswith("__") and _is_function(member) and self._is_users_function(member):
+            special = name.startswith("__") and name not in _ANNOTATIONS
+            if special and _is_function(member) and self._is_users_function(member):
                 yield from self._each(name, member)
 
     def _function(self, function: types.FunctionType) -> Iterator[Part]:

@@ -2,13 +2,15 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import fedjax_cvd as fc
 from fedjax_cvd.algos import OPTIMIZERS
 from fedjax_cvd.models import MODELS, network
 from tests.registries import register
 from tests.sweep import toy
+
+# Flax 0.12.12 cannot import its own NNX under JAX 0.12.2, so no user has such a model there.
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 class Net(nnx.Module):

@@ -164,7 +164,11 @@ def _pool(graph: Graph, equation: JaxprEqn, x: Value) -> Value:
 
 
 def _scan(graph: Graph, equation: JaxprEqn, *arguments: Value) -> Value:
-    body, fixed, carried = (equation.params[name] for name in ("jaxpr", "num_consts", "num_carry"))
+    body = equation.params["jaxpr"]
+    if "ft_in" in equation.params:  # Newer versions of JAX group the arguments instead of counting them.
+        fixed, carried, _ = map(len, equation.params["ft_in"].unpack())
+    else:
+        fixed, carried = equation.params["num_consts"], equation.params["num_carry"]
     scanned, stacked = len(arguments) - fixed - carried, len(equation.outvars) - carried
     _require(equation, scanned and not equation.params["reverse"])
     inputs = [graph.new_name() for _ in arguments[fixed:]]

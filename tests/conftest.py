@@ -45,12 +45,9 @@ def room_for_programs(request):
     """Each compiled kernel takes memory mappings. Linux allows 65,530, and XLA crashes when they run out."""
     maps = Path("/proc/self/maps")
     if request.node.get_closest_marker("slow") and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        import jax  # Only after the variables above are set.
-
-        from tests.engine import harness
+        from tests.engine import harness  # It imports JAX, so only after the variables above are set.
 
         harness.forget_programs()
-        jax.clear_caches()
         gc.collect()
 
 

@@ -154,6 +154,7 @@ def _call(program, *arguments):
 def forget_programs():
     _programs.clear()
     _compiled.clear()
+    jax.clear_caches()
 
 
 class Simulation:

@@ -33,6 +33,7 @@ class Findings:
         self.validated = self.sweep.split != "validation" and all(
             method.sample(self.metric.name, split="validation").values.size for method in experiment.methods
         )
+        self.ranked_on = "validation" if self.validated else self.sweep.split
         federated = [method for method in experiment.methods if method.federated]
         self.field = self._best_first(federated) or self._best_first(experiment.methods)[:1]
         self.leader = self.field[0]

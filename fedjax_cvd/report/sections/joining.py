@@ -99,7 +99,7 @@ def _forest(findings: Findings, alternative: Method) -> list[Figure]:
     rows = [*(row(site, gains[site].interval) for site in shown), row("within sites", overall, bold=True)]
     unit = {"%": " (points)", "": ""}.get(metric.unit, f" ({metric.unit})")
     first = alternative is next(iter(findings.site_gains))
-    basis = "validation" if findings.validated else findings.sweep.split
+    basis = findings.ranked_on
     note = sentences(
         "To the right of zero a site does better by joining. Each 95% interval holds for its own site, so "
         "one in twenty misses by chance. The opening names a site only if it stands out among them all.",

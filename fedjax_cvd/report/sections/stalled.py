@@ -39,7 +39,7 @@ def _cut_short(findings: Findings) -> Iterator[str]:
     leader = findings.leader
     if not (leader.federated and any(findings.comparisons[row].worse for row in findings.local)):
         return
-    split = "validation" if findings.validated else findings.sweep.split
+    split = findings.ranked_on
     merits = findings.metric.merit(leader.curve(findings.metric.name, split).values)
     if merits.shape[1] > 1 and (means := merits.mean(0))[-1] > means[:-1].max():
         yield (

@@ -37,9 +37,9 @@ def _contingency(classes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     return contingency_matrix(classes, clusters)
 
 
-def sample(count: int) -> np.ndarray:
+def sample(count: int, most: int = _SAMPLE) -> np.ndarray:
     """The same random places among `count` every time, for work that is too costly on all of them."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:_SAMPLE])
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
 def _nmi(classes: np.ndarray, clusters: np.ndarray) -> float:

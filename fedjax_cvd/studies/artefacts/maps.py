@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedjax_cvd import files
+from fedjax_cvd.tasks import cluster_metrics
 
 MOST_POINTS, LEAST_POINTS = 500, 5
 _PERPLEXITY = 30
@@ -23,7 +24,7 @@ class Map(NamedTuple):
 
 def sample(count: int) -> np.ndarray:
     """As many of `count` places as a map takes, drawn at random."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:MOST_POINTS])
+    return cluster_metrics.sample(count, MOST_POINTS)
 
 
 def write(workdir: Path, maps: Sequence[Map]) -> None:

@@ -38,9 +38,12 @@ def text_of(page):
 
 
 def blocks(page):
+    """The fenced blocks that a reader types or saves. One marked `text` is a diagram."""
     text, found = text_of(page), []
     for match in _FENCED.finditer(text):
         language, body = match.groups()
+        if language == "text":
+            continue
         if language == "csv":
             file = re.findall(r"[\w/-]+\.csv", text[: match.start()])[-1]
         else:

@@ -1,6 +1,5 @@
 """On parabolas a/2 (x − b)², k steps at rate η from x end at b + (1 − ηa)^k (x − b)."""
 
-import jax
 import numpy as np
 import pytest
 
@@ -23,7 +22,7 @@ def after(steps, x=0):
 
 def many(**settings):
     simulation = simulate(layout=Layout(run_width=RUNS), seed=list(range(RUNS)), **settings)
-    simulation.start = lambda: jax.device_get(simulation.call("start", None, None))  # All runs at once.
+    simulation.start = simulation.seeded_start  # All runs at once.
     return simulation
 
 

@@ -26,7 +26,8 @@ class Branch(NamedTuple):
     """One of the functions of `Programs`, and its abstract arguments.
 
     Attributes:
-        result: A tree like its result, unless that is made of dicts alone.
+        result: Its abstract result, unless that is made of dicts alone and split by run. It carries its own
+            shardings, since branches on the same devices may split a state differently.
         consumes: It may write its result over its last argument.
     """
 
@@ -100,7 +101,12 @@ class Joined:
     def _traced(self) -> tuple[dict[str, Any], Callable[..., list[jax.Array]]]:
         """The form of the results, as JSON values with slots in the place of arrays, and the program."""
         traces = [branch.function.trace(*branch.arguments) for branch in self._branches]
-        outputs, output_slots = _slots([self._placement.abstract_result(each.out_info) for each in traces])
+        outputs, output_slots = _slots(
+            [
+                self._placement.abstract(trace.out_info) if branch.result is None else branch.result
+                for branch, trace in zip(self._branches, traces, strict=True)
+            ]
+        )
 
         def play(number: int, *arrays: jax.Array) -> list[jax.Array]:
             own = jaxpr_as_fun(traces[number].jaxpr)(*(arrays[slot] for slot in self._input_slots[number]))

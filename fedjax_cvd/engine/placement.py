@@ -48,10 +48,6 @@ class Placement:
             self._for_each_leaf(tree, self.spec_of(tree) if by_run else EVERYWHERE),
         )
 
-    def abstract_result(self, result: Tree) -> Tree:
-        """The same for what a program gives, which is all stacked by run."""
-        return jax.tree.map(self.abstract, result, is_leaf=lambda part: isinstance(part, State))
-
     def spec_of(self, stacked: Tree) -> Tree:
         return self.state_spec if isinstance(stacked, State) else BY_RUN
 

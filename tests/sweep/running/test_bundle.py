@@ -9,7 +9,7 @@ import pytest
 
 import fedjax_cvd as fc
 from fedjax_cvd.engine import kept_traces, programs
-from fedjax_cvd.sweep.planning import bundles, planner
+from fedjax_cvd.sweep.planning import bundles, footprint, planner
 from fedjax_cvd.sweep.running import signatures
 from fedjax_cvd.sweep.running.bundle import Bundle
 from fedjax_cvd.sweep.running.compiled import Compiled, fitting
@@ -60,6 +60,16 @@ def test_runs_in_a_bundle_and_in_one_vector_equal_those_alone_and_resume(tmp_pat
     assert not any(job["layout"]["packed"] for job in alone.manifest["plan"])
     toy.assert_close(toy.scores(alone), toy.scores(together))
     assert saved_shapes(tmp_path / "alone") == saved_shapes(tmp_path / "together")
+
+
+def test_jobs_in_a_bundle_may_place_their_clients_states_differently(tmp_path, monkeypatch):
+    monkeypatch.setattr(footprint.Footprint, "is_tiny", False)
+    settings = {"data": toy.federation(sites={"north": 40, "south": 40}), "algorithm": "fedavg,local"}
+    together = toy.sweep(tmp_path / "together", **settings)
+    assert together.manifest["programs"] == 1
+    assert {job["layout"]["sharded_clients"] for job in together.manifest["plan"]} == {True, False}
+    looped = toy.sweep(tmp_path / "looped", **settings, execution="loop")
+    toy.assert_close(toy.scores(together), toy.scores(looped))
 
 
 def test_each_network_gets_one_program_for_all_methods_and_optimisers():

@@ -70,8 +70,8 @@ def halving(samples: Path, scratch: Path, quick: bool) -> None:
         done = processes.sweep(grid | {"search": search}, workdir, processes.new_cache(scratch))
         best = processes.call("ours.choice", {"workdir": str(workdir)})
         scores = [f"{best[split][0]:.3f} ± {best[split][1]:.3f}" for split in ("validation", "test")]
-        rows.append([search, figure(done.seconds), f"{best['lr']:g}", *scores])
-    console.print_table(["Search", "Seconds", "Rate chosen", "Validation accuracy", "Test accuracy"], rows)
+        rows.append([search, figure(done.seconds), *scores])
+    console.print_table(["Search", "Seconds", "Validation accuracy", "Test accuracy"], rows)
 
 
 def main() -> None:

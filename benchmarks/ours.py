@@ -95,13 +95,13 @@ def private_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def choice(workdir: str) -> dict[str, Any]:
-    """The rate with the best last validation accuracy, and its accuracies' means and SDs over the seeds."""
+    """Each seed's split takes the rate with its best last validation accuracy. Gives means and SDs."""
     results = load_results(workdir)
     rows = results.metrics.query("metric == 'accuracy' and site == 'GLOBAL' and slice == ''")
-    rows = rows.merge(results.runs.query("status == 'done'")[["run", "round", "lr"]])
-    table = rows.groupby(["split", "lr"], observed=True)["value"].agg(["mean", "std"])
-    lr = table.loc["validation", "mean"].idxmax()
-    return {"lr": lr} | {split: table.loc[split, lr].tolist() for split in ("validation", "test")}
+    rows = rows.merge(results.runs.query("status == 'done'")[["run", "round", "seed", "lr"]])
+    table = rows.pivot(index=["seed", "lr"], columns="split", values="value")
+    chosen = table.loc[table.groupby("seed")["validation"].idxmax()]
+    return {split: chosen[split].agg(["mean", "std"]).tolist() for split in ("validation", "test")}
 
 
 def cohorts(group: Group, run: RunConfig, rounds: int) -> np.ndarray:

@@ -65,7 +65,7 @@ def _work(name: str, folder: Path, quick: bool) -> dict[str, Any]:
 def _flops(model: str, shape: tuple[int, ...], outputs: int) -> float:
     """Of training on one record: three times the products of a plain forward pass, as is usual."""
     net = network.build(model, shape, outputs, "float32", {})
-    with backend.targeting("portable"):
+    with backend.targeting("portable"), jax.disable_jit():  # So that no product lies in a nested call.
         traced = jax.make_jaxpr(net.predict)(net.model_shapes, jax.ShapeDtypeStruct((1, *shape), jnp.float32))
     products = [eqn for eqn in traced.eqns if eqn.primitive.name in ("dot_general", "conv_general_dilated")]
     # Each output is a sum over all of a kernel's axes but the last.

@@ -15,6 +15,8 @@ import psutil
 from fedjax_cvd.api import plan_sweep, run_sweep
 from fedjax_cvd.engine import hardware
 from fedjax_cvd.engine.rounds import draw_cohort
+from fedjax_cvd.report.analysis.study import Study
+from fedjax_cvd.report.analysis.sweep import Sweep
 from fedjax_cvd.sweep.config.run_config import RunConfig
 from fedjax_cvd.sweep.planning.groups import Group
 from fedjax_cvd.sweep.running import tuning
@@ -95,13 +97,11 @@ def private_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def choice(workdir: str) -> dict[str, Any]:
-    """Each seed's split takes the rate with its best last validation accuracy. Gives means and SDs."""
-    results = load_results(workdir)
-    rows = results.metrics.query("metric == 'accuracy' and site == 'GLOBAL' and slice == ''")
-    rows = rows.merge(results.runs.query("status == 'done'")[["run", "round", "seed", "lr"]])
-    table = rows.pivot(index=["seed", "lr"], columns="split", values="value")
-    chosen = table.loc[table.groupby("seed")["validation"].idxmax()]
-    return {split: chosen[split].agg(["mean", "std"]).tolist() for split in ("validation", "test")}
+    """The accuracy at the settings that the report chose for a sweep's one method: its mean and its SD."""
+    (experiment,) = Study(Sweep(load_results(workdir))).experiments
+    (method,) = experiment.methods
+    samples = {split: method.sample("accuracy", split=split) for split in ("validation", "test")}
+    return {split: [sample.mean, sample.sd] for split, sample in samples.items()}
 
 
 def cohorts(group: Group, run: RunConfig, rounds: int) -> np.ndarray:

@@ -67,7 +67,7 @@ def test_fed_consist_starts_from_training_on_the_full_frames():
     shards = [[10, 0, 20, 1, 11, 2], *SHARDS[1:3], []]
     pretraining = Simulation("fed-consist", shards, stage="pretrain", pretrain_lr=0.2)
     main = Simulation("fed-consist", shards, pretrain_lr=0.2)
-    state = jax.device_get(main.call("start", (), pretraining.after(3)))
+    state = main.seeded_start(pretraining.after(3))
     w = START
     for _ in range(3):
         w = train(w, [0, 1, 2], lr=0.2)

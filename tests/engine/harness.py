@@ -216,12 +216,13 @@ class Simulation:
         ]
         return jax.tree.map(lambda *x: np.stack(x), *states)
 
-    def seeded_start(self):
-        """Each run's first state as the programs make it, from its seed."""
+    def seeded_start(self, before=None):
+        """Each run's first state as the programs make it, from its seed and any earlier stage's state."""
         programs = self.programs
         runs = programs.placement.by_run(self.runs)
         models = _call(programs.first_model(self.problem.network), None, {}, runs.seed, None)
-        return jax.device_get(_call(programs.start, self.common, None, (runs, models), None))
+        before = programs.placement.by_run(before)
+        return jax.device_get(_call(programs.start, self.common, None, (runs, models), before))
 
     def call(self, name, argument, state):
         """One of the programs, with its result left on the device."""

@@ -2,14 +2,13 @@
 
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from benchmarks import ours, processes
 from benchmarks.accelerator import device
+from tests.report import workdirs
 
 
 @pytest.mark.parametrize(("cores", "runs", "sizes"), [(2, 12, [6, 6]), (3, 4, [2, 1, 1]), (8, 2, [1, 1])])
@@ -55,15 +54,12 @@ def test_a_records_operations_are_three_times_its_forward_products():
     assert device._flops("mlp", (12,), 1) == 3 * 2 * (12 * 64 + 64 * 32 + 32)
 
 
-def test_each_split_chooses_its_own_rate_among_the_runs_that_finished(monkeypatch):
-    runs = pd.DataFrame({"run": list("abcd"), "seed": [0, 0, 1, 1], "lr": [0.1, 1, 0.1, 1], "round": 9})
-    runs["status"] = ["done", "done", "done", "stopped"]
-    scores = {"validation": [0.5, 0.8, 0.6, 0.9], "test": [0.9, 0.7, 0.5, 0.9]}
-    rows = pd.DataFrame(scores | {"run": runs.run}).melt("run", var_name="split")
-    rows = rows.assign(round=9, metric="accuracy", site="GLOBAL", slice="")
-    monkeypatch.setattr(ours, "load_results", lambda _: SimpleNamespace(runs=runs, metrics=rows))
-    spread = pytest.approx(0.2 / 2**0.5)
-    assert ours.choice("") == {
-        "validation": [pytest.approx(0.7), spread],
-        "test": [pytest.approx(0.6), spread],
+def test_the_halving_benchmark_reads_the_scores_at_the_rate_that_validation_chose(tmp_path):
+    runs = [
+        *workdirs.seeds("fedavg", [0.9, 0.8], validated=[0.5] * 3, lr=0.1, validation=0.25),
+        *workdirs.seeds("fedavg", [0.7, 0.5], validated=[0.8] * 3, lr=1, validation=0.25),
+    ]
+    assert ours.choice(str(workdirs.write(tmp_path, runs, task="binary"))) == {
+        "validation": pytest.approx([0.8, 0]),
+        "test": pytest.approx([0.6, 0.2 / 2**0.5]),
     }

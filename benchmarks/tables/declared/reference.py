@@ -116,9 +116,9 @@ TABLES = [
     Table(
         "methods-skew",
         "methods.md",
-        [Sweep("methods-skew", BLOOD, "--preset=methods-skew --lr=0.03,0.1")],
-        "Accuracy in %, at the rate chosen on validation data. There is one seed, so the 95% intervals are "
-        "over the test images alone.",
+        [Sweep("methods-skew", BLOOD, "--preset=methods-skew --lr=0.03,0.1 --seeds=0-2")],
+        "Accuracy in %, with 95% intervals over images and three seeds, at the rate chosen on validation "
+        "data.",
         methods(f"{_GENERAL} fedntd fedrs fedproto central")
         | _LOCAL
         | {"each client's commonest class": {"personal_name": "each client's*"}}

@@ -34,11 +34,12 @@ def skew() -> Preset:
         "partition": "dirichlet",
         "dirichlet.alpha": 0.5,
         "clients": 10,
-        "lr": 0.05,
+        "lr": 0.03,
+        "lr_decay": 0.8,  # At a constant rate the runs do not settle, and rounding decides where they end.
         "batch_size": 16,
         "local_steps": 20,
         "central.local_steps": 200,  # As many steps as the ten clients take together.
-        "rounds": 8,
+        "rounds": 10,
     }
     return Preset(_SHORT | settings, "images", variants=_public, repeats_paper=False)
 

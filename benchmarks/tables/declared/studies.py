@@ -127,7 +127,7 @@ TABLES = [
     Table(
         "ct",
         "ct-study.md",
-        [Sweep("ct", None, "--preset=covid-ct --seeds=1-3")],
+        [Sweep("ct", None, "--preset=covid-ct --rounds=56 --seeds=1-3")],
         "In %, at the preset's settings and the last round. Brackets hold 95% intervals over patients and "
         "three random splits, and ± is the SD over those splits.",
         {

@@ -127,13 +127,13 @@ TABLES = [
     Table(
         "ct",
         "ct-study.md",
-        [Sweep("ct", None, "--preset=covid-ct --rounds=56 --seeds=1-3")],
-        "In %, at the preset's settings and the last round. Brackets hold 95% intervals over patients and "
-        "three random splits, and ± is the SD over those splits.",
+        [Sweep("ct", None, "--preset=covid-ct --rounds=56 --seeds=1-3 --set=local.without=1.1")],
+        "In %, at the last round. Brackets hold 95% intervals over patients and three random splits, and ± "
+        "is the SD over those splits. As in the study, the public site, `1.1`, is not among the silos.",
         {
             "Pooled": {"method": "central"},
             "FedAvg": {"method": "fedavg"},
-            "The best silo": {"method": "local: *best*", "export": "averages"},
+            "The best silo": {"method": "local*: *best*", "export": "averages"},
             "IIL, small to large": {"method": "iil*"},
             "Always COVID": {"method": "constant predictor*"},
         },

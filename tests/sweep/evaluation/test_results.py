@@ -109,6 +109,7 @@ def test_a_run_inside_a_grid_equals_that_run_alone_in_a_loop(results, tmp_path):
     toy.assert_close(toy.scores(results).loc[[run_of(results, "fedavg")]], alone)
 
 
+@pytest.mark.slow
 def test_runs_with_their_own_shards_are_the_same_in_chunks_of_one_compilation(tmp_path, monkeypatch):
     grid = {"partition": "dirichlet", "clients": 5, "clients_per_round": 2, "seeds": "1-5", "split": "random"}
     together = toy.sweep(tmp_path / "vmap", **grid, execution="vmap")

@@ -18,6 +18,7 @@ def models(results):
     return [set(rows["model"]) for _, rows in results.baselines.groupby("baseline", observed=True)]
 
 
+@pytest.mark.slow
 def test_they_are_fitted_once_for_each_split_and_can_be_added_or_left_out(tmp_path, monkeypatch, caplog):
     fits, fit = [], fitted_baselines.fit
     monkeypatch.setattr(fitted_baselines, "fit", lambda *given: fits.append(given) or fit(*given))

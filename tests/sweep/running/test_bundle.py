@@ -99,6 +99,7 @@ def test_a_job_leaves_a_bundle_that_needs_too_much_memory_and_keeps_its_layout(m
     assert fitting(Compiled(jobs[0], Bundle(jobs))).bundle.jobs == [jobs[0]]
 
 
+@pytest.mark.slow
 def test_a_second_sweep_of_one_structure_traces_no_round_and_mends_a_damaged_trace(tmp_path, monkeypatch):
     monkeypatch.setattr(kept_traces, "_folder", lambda: tmp_path)
     traced, run_round = [], programs.run_round

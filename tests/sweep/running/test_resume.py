@@ -74,6 +74,7 @@ def test_ctrl_c_saves_the_running_round(unbroken, tmp_path, monkeypatch):
     assert contents(tmp_path) == contents(unbroken)
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes_to_the_rows_of_an_unbroken_one(tmp_path):
     grid, killed = GRID | {"rounds": 60}, tmp_path / "killed"
     data = toy.federation().save(tmp_path / "data").path

@@ -138,6 +138,7 @@ def test_a_compiler_that_runs_out_of_memory_leads_to_a_smaller_plan(plain, tmp_p
     toy.assert_close(toy.scores(results), plain)
 
 
+@pytest.mark.slow
 def test_tuning_takes_the_fastest_layout_and_a_resumed_sweep_keeps_it(plain, tmp_path, monkeypatch):
     (job,) = fc.plan_sweep(data=toy.federation(), **toy.USUAL | GRID).jobs
     rival, timed = dataclasses.replace(job.layout, run_width=1, run_loops=3, client_width=2), []
@@ -172,6 +173,7 @@ def test_a_stream_serves_the_batch_that_it_read_ahead():
     np.testing.assert_array_equal(stream(second, None), [[14, 15], [2, 3]])
 
 
+@pytest.mark.slow
 def test_shards_join_and_the_missing_one_is_named(plain, tmp_path):
     toy.sweep(tmp_path, **GRID, shard="1/2")
     assert (fc.load_results(tmp_path).missing, fc.load_results(tmp_path).finished) == (
@@ -205,6 +207,7 @@ def test_a_folder_that_cannot_be_written_gets_a_message(tmp_path):
         toy.sweep(tmp_path / "file" / "runs")
 
 
+@pytest.mark.slow
 def test_two_processes(plain, data, tmp_path):
     finish(*start_pair(data, tmp_path))
     results = fc.load_results(tmp_path)

@@ -15,8 +15,6 @@ import psutil
 from fedjax_cvd.api import plan_sweep, run_sweep
 from fedjax_cvd.engine import hardware
 from fedjax_cvd.engine.rounds import draw_cohort
-from fedjax_cvd.report.analysis.study import Study
-from fedjax_cvd.report.analysis.sweep import Sweep
 from fedjax_cvd.sweep.config.run_config import RunConfig
 from fedjax_cvd.sweep.planning.groups import Group
 from fedjax_cvd.sweep.running import tuning
@@ -98,6 +96,10 @@ def private_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def choice(workdir: str) -> dict[str, Any]:
     """The accuracy at the settings that the report chose for a sweep's one method: its mean and its SD."""
+    # Imported here, so that they add nothing to the memory that the other functions measure.
+    from fedjax_cvd.report.analysis.study import Study
+    from fedjax_cvd.report.analysis.sweep import Sweep
+
     (experiment,) = Study(Sweep(load_results(workdir))).experiments
     (method,) = experiment.methods
     samples = {split: method.sample("accuracy", split=split) for split in ("validation", "test")}
